@@ -1,0 +1,54 @@
+"""Capsule networks for PyTorch, and fair comparisons of them with CNNs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from capsnet.errors import CapsnetError
+
+if TYPE_CHECKING:
+    from capsnet import nn, routing
+    from capsnet.inference import load, predict
+    from capsnet.models import create_loss, create_model, list_models
+    from capsnet.studies import bench, compare
+    from capsnet.training import evaluate, train
+
+# Names load on first use, so that `capsnet --help` imports no torch.
+_HOMES = {
+    "bench": "studies",
+    "compare": "studies",
+    "create_loss": "models",
+    "create_model": "models",
+    "evaluate": "training",
+    "list_models": "models",
+    "load": "inference",
+    "predict": "inference",
+    "train": "training",
+}
+_SUBPACKAGES = ("data", "models", "nn", "routing")
+
+__all__ = [
+    "CapsnetError",
+    "bench",
+    "compare",
+    "create_loss",
+    "create_model",
+    "evaluate",
+    "list_models",
+    "load",
+    "nn",
+    "predict",
+    "routing",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return import_module(f"capsnet.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"capsnet.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'capsnet' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

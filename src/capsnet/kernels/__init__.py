@@ -1,0 +1,1 @@
+"""What the fast paths share. Numba is imported only when a kernel first runs."""

@@ -1,0 +1,56 @@
+"""Choosing between an operation's reference and its kernel."""
+
+from typing import Literal, get_args
+
+import torch
+from torch import Tensor
+
+from capsnet.errors import CapsnetError, unknown_name
+
+Backend = Literal["auto", "reference", "cpu", "gpu"]
+
+
+def check_backend(backend: str) -> None:
+    if backend not in get_args(Backend):
+        raise unknown_name("backend", backend, get_args(Backend))
+
+
+def use_cpu_kernel(backend: Backend, *tensors: Tensor, pays: bool, obstacle: str = "") -> bool:
+    """Whether to run the CPU kernel on `tensors`.
+
+    `pays` says that the kernel is faster at this shape, and `obstacle` why it cannot take these
+    arguments, if so. A backend that was asked for by name raises rather than falls back.
+    """
+    check_backend(backend)
+    if backend == "gpu":
+        raise CapsnetError("This operation has no GPU kernel. Use backend='auto' or 'reference'.")
+    if backend == "reference":
+        return False
+    obstacle = obstacle or _cpu_obstacle(tensors)
+    if backend == "cpu" and obstacle:
+        raise CapsnetError(f"The cpu backend {obstacle}. Use backend='auto' or 'reference'.")
+    return not obstacle and (backend == "cpu" or pays)
+
+
+def _cpu_obstacle(tensors: tuple[Tensor, ...]) -> str:
+    if torch.compiler.is_exporting() or torch.jit.is_tracing():
+        return "cannot be exported"
+    if not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active():
+        return "cannot run under torch.func"
+    for tensor in tensors:
+        if tensor.device.type != "cpu":
+            return f"needs tensors on the CPU, got one on {tensor.device}"
+        if full_precision(tensor).dtype != torch.float32:
+            return f"needs float32, got {tensor.dtype}"
+        if tensor.numel() == 0:
+            return "needs tensors that are not empty"
+    return ""
+
+
+def full_precision(tensor: Tensor) -> Tensor:
+    """Undo autocast's narrowing. Outside autocast, the caller's dtype stands."""
+    device = tensor.device.type
+    narrowed = tensor.dtype in (torch.bfloat16, torch.float16)
+    if narrowed and device != "meta" and torch.is_autocast_enabled(device):
+        return tensor.float()
+    return tensor

@@ -1,0 +1,76 @@
+"""Models by name."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, get_args
+
+from capsnet.errors import CapsnetError, require_positive, unknown_name
+from capsnet.models.model import Model, ModelConfig
+from capsnet.options.data import TaskName
+
+_MODELS: dict[str, type[Model]] = {}
+_ModelClass = TypeVar("_ModelClass", bound=type[Model])
+
+
+def register(name: str) -> Callable[[_ModelClass], _ModelClass]:
+    """A class decorator that makes a model available as `name`."""
+
+    def add(model: _ModelClass) -> _ModelClass:
+        _MODELS[name] = model
+        return model
+
+    return add
+
+
+def list_models() -> dict[str, str]:
+    """Each model's name, with a line on what it is."""
+    return {name: (_MODELS[name].__doc__ or "").split("\n")[0] for name in sorted(_MODELS)}
+
+
+def model_options(name: str) -> dict[str, Any]:
+    """The options of the model `name`, with their defaults."""
+    if name not in _MODELS:
+        raise unknown_name("model", name, _MODELS)
+    parameters = inspect.signature(_MODELS[name]).parameters.values()
+    return {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
+
+
+def create_model(
+    name: str,
+    input_shape: Sequence[int],
+    num_classes: int,
+    *,
+    task: TaskName = "single-label",
+    **options: Any,
+) -> Model:
+    """Build the model `name` for samples of `input_shape`, channels first.
+
+    For regression, `num_classes` is the number of targets.
+    """
+    model = build_model(configure(name, input_shape, num_classes, task, options))
+    model.initialise()
+    return model
+
+
+def configure(
+    name: str, input_shape: Sequence[int], num_classes: int, task: TaskName, options: dict[str, Any]
+) -> ModelConfig:
+    """Check a model's arguments and fill in its defaults, without building it."""
+    defaults = model_options(name)
+    for option in options.keys() - defaults.keys():
+        raise unknown_name(f"option of {name}", option, defaults)
+    if task not in get_args(TaskName):
+        raise unknown_name("task", task, get_args(TaskName))
+    if not 1 <= len(input_shape) <= 4 or min(input_shape) < 1:
+        raise CapsnetError(
+            f"Expected an input shape [F] or [C, *spatial] with up to 3 spatial axes, "
+            f"got {list(input_shape)}."
+        )
+    require_positive(num_classes=num_classes)
+    shape = tuple(int(size) for size in input_shape)
+    return ModelConfig(name, shape, int(num_classes), task, defaults | options)
+
+
+def build_model(config: ModelConfig) -> Model:
+    """The architecture alone, with random weights. Works on the meta device."""
+    return _MODELS[config.name](config, **config.options)

@@ -1,0 +1,18 @@
+"""The capsule non-linearity."""
+
+import torch
+from torch import Tensor
+
+
+def squash(vectors: Tensor, dim: int = -1) -> Tensor:
+    """`s |s| / (1 + |s|²)`: keeps each vector's direction, and maps its length into [0, 1)."""
+    # |s|² overflows float16 from a length of 256.
+    wide = vectors.to(torch.promote_types(vectors.dtype, torch.float32))
+    # The norm's gradient at zero is zero, which is also the true limit here: no epsilon needed.
+    length = torch.linalg.vector_norm(wide, dim=dim, keepdim=True)
+    return (wide * (length / (1 + length.square()))).to(vectors.dtype)
+
+
+def lengths(poses: Tensor) -> Tensor:
+    """The length of each capsule in `poses` [..., D]."""
+    return torch.linalg.vector_norm(poses, dim=-1)
