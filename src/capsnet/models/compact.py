@@ -1,0 +1,106 @@
+"""The default capsule model and its matched CNN: one stem and one recipe under two heads."""
+
+import math
+
+from torch import Tensor, nn
+
+from capsnet.data.augment import default_augmentation
+from capsnet.models.backbone import Backbone
+from capsnet.models.model import Model, ModelConfig, Output
+from capsnet.models.readout import Readout
+from capsnet.models.recipe import DataFacts, Recipe
+from capsnet.models.registry import register
+from capsnet.models.stem import ConvStem, VectorStem
+from capsnet.nn import CapsuleHead, margin_loss
+
+BACKBONE_RATE = 0.1
+"""The factor on the learning rate for pretrained weights."""
+
+
+class StemModel(Model):
+    """A model that puts a head on the built-in stem or on a pretrained backbone."""
+
+    def __init__(self, config: ModelConfig, width: int, backbone: str | None) -> None:
+        super().__init__(config)
+        shape = config.input_shape
+        self.stem: Backbone | ConvStem | VectorStem
+        if backbone is not None:
+            self.stem = Backbone(backbone, shape)
+        else:
+            self.stem = VectorStem(shape[0], width) if len(shape) == 1 else ConvStem(shape, width)
+
+    def initialise(self) -> None:
+        if isinstance(self.stem, Backbone):
+            self.stem.load_pretrained()
+
+    def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
+        if not isinstance(self.stem, Backbone):
+            return super().parameter_groups()
+        head = [each for name, each in self.named_parameters() if not name.startswith("stem.")]
+        return [(head, 1.0), (list(self.stem.parameters()), BACKBONE_RATE)]
+
+    def recipe(self, data: DataFacts) -> Recipe:
+        shape = self.config.input_shape
+        return Recipe(
+            epochs=min(max(round(900 / math.sqrt(data.samples)), 8), 60),
+            batch_size=16 if math.prod(shape) > 50_000 else 32 if data.samples < 2000 else 64,
+            learning_rate=3e-3,
+            weight_decay=0.05,
+            augmentation=default_augmentation(shape, self.config.task, data.mirror_safe),
+            bfloat16=len(shape) > 1,
+        )
+
+
+@register("compact-capsnet")
+class CompactCapsNet(StemModel):
+    """The default: a stem sized to the input, or a pretrained backbone, under a capsule head."""
+
+    def __init__(
+        self,
+        config: ModelConfig,
+        *,
+        width: int = 32,
+        backbone: str | None = None,
+        primary_types: int = 8,
+        primary_dim: int = 16,
+        class_dim: int = 8,
+        regions: int = 9,
+        routing: str = "dynamic",
+        iterations: int | None = None,
+    ) -> None:
+        super().__init__(config, width, backbone)
+        self.readout = Readout(config, class_dim)
+        self.head = CapsuleHead(
+            self.stem.channels,
+            self.readout.capsules,
+            types=primary_types,
+            primary_dim=primary_dim,
+            out_dim=class_dim,
+            regions=regions,
+            routing=routing,
+            iterations=iterations,
+        )
+
+    def forward(self, x: Tensor, y: Tensor | None = None) -> Output:
+        self.check_input(x)
+        return self.readout(self.head(self.stem(x)))
+
+    def label_loss(self, out: Output, targets: Tensor, progress: float) -> Tensor:
+        return margin_loss(out.scores, targets, reduction="none")
+
+
+@register("cnn")
+class MatchedCNN(StemModel):
+    """The fair baseline: the stem and recipe of compact-capsnet, under global pooling."""
+
+    def __init__(
+        self, config: ModelConfig, *, width: int = 32, backbone: str | None = None
+    ) -> None:
+        super().__init__(config, width, backbone)
+        self.head = nn.Linear(self.stem.channels, config.num_classes)
+
+    def forward(self, x: Tensor, y: Tensor | None = None) -> Output:
+        self.check_input(x)
+        maps = self.stem(x)
+        logits = self.head(maps.flatten(2).mean(2) if maps.ndim > 2 else maps)
+        return Output(logits, logits)

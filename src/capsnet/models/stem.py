@@ -1,0 +1,102 @@
+"""The feature extractor that compact-capsnet and cnn share, sized to the input."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from capsnet.errors import require_positive
+from capsnet.nn.normalisation import BatchNorm
+
+LARGEST_GRID = 64
+"""The stem halves its input until at most this many positions are left."""
+
+Steps = tuple[int, ...]
+
+
+class VectorStem(nn.Sequential):
+    """Two normalised dense layers: [B, F] to [B, channels]."""
+
+    def __init__(self, features: int, width: int) -> None:
+        require_positive(width=width)
+        channels = 8 * width
+        super().__init__()
+        for inputs in (features, channels):
+            self.extend(
+                [
+                    nn.Linear(inputs, channels, bias=False),
+                    BatchNorm(channels),
+                    nn.ReLU(inplace=True),
+                ]
+            )
+        self.channels = channels
+
+
+class ConvStem(nn.Module):
+    """Normalised convolutions: [B, C, *spatial] to [B, channels, *grid].
+
+    Strided convolutions of `width` channels bring a large input down. Two or three stages follow,
+    each of which pools, doubles the channels and convolves twice.
+    """
+
+    def __init__(self, shape: Sequence[int], width: int) -> None:
+        super().__init__()
+        require_positive(width=width)
+        # Only two and three spatial axes have a channels-last layout, so a signal is one row.
+        self.is_signal = len(shape) == 2
+        grid = (1, shape[1]) if self.is_signal else tuple(shape[1:])
+        self.layout = torch.channels_last if len(grid) == 2 else torch.channels_last_3d
+        steps = _plan_steps(grid)
+        stages = 3 if len(steps) > 3 and len(grid) == 2 and min(grid) > 1 else 2
+        steps += [(1,) * len(grid)] * (stages - len(steps))
+        reach = 9 if sum(size > 1 for size in grid) == 1 else 3
+        kernel = tuple(reach if size > 1 else 1 for size in grid)
+        entry = steps[:-stages] or [(1,) * len(grid)]
+
+        blocks, channels = [], shape[0]
+        for index, stride in enumerate(entry):
+            pool = steps[-stages] if index == len(entry) - 1 else None
+            blocks.append(_block(channels, width, kernel, stride=stride, pool=pool))
+            channels = width
+        for pool in [*steps[1 - stages :], None]:
+            blocks.append(_block(channels, 2 * channels, kernel))
+            channels *= 2
+            blocks.append(_block(channels, channels, kernel, pool=pool))
+        self.blocks = nn.Sequential(*blocks)
+        self.channels = channels
+        self.to(memory_format=self.layout)  # type: ignore[call-overload]
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.unsqueeze(2) if self.is_signal else x
+        maps = self.blocks(x.contiguous(memory_format=self.layout))
+        return maps.squeeze(2) if self.is_signal else maps
+
+
+def _plan_steps(grid: tuple[int, ...]) -> list[Steps]:
+    """The factors by which each axis shrinks, step by step. Short axes wait for long ones."""
+    steps = []
+    while math.prod(grid) > LARGEST_GRID:
+        halved = [2 * size > max(grid) for size in grid]
+        factor = 4 if sum(size > 1 for size in grid) == 1 else 2
+        steps.append(tuple(factor if each else 1 for each in halved))
+        grid = tuple(math.ceil(size / step) for size, step in zip(grid, steps[-1], strict=True))
+    return steps
+
+
+def _block(
+    inputs: int, outputs: int, kernel: Steps, stride: Steps | None = None, pool: Steps | None = None
+) -> nn.Sequential:
+    convolution, pooling = _LAYERS[len(kernel)]
+    padding = tuple(size // 2 for size in kernel)
+    block = nn.Sequential(convolution(inputs, outputs, kernel, stride or 1, padding, bias=False))
+    # Pooling first leaves less to normalise, and on a CPU that costs as much as convolving.
+    if pool and max(pool) > 1:
+        block.append(pooling(pool, ceil_mode=True))
+    return block.extend([BatchNorm(outputs), nn.ReLU(inplace=True)])
+
+
+_LAYERS: dict[int, tuple[type[nn.Module], type[nn.Module]]] = {
+    2: (nn.Conv2d, nn.MaxPool2d),
+    3: (nn.Conv3d, nn.MaxPool3d),
+}

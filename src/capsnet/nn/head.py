@@ -1,0 +1,90 @@
+"""Class capsules on top of any backbone."""
+
+import math
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from capsnet.errors import CapsnetError, require_positive
+from capsnet.nn.dense import DenseCapsules
+from capsnet.nn.normalisation import BatchNorm
+from capsnet.routing.algorithm import Capsules
+from capsnet.routing.squash import lengths, squash
+
+
+class CapsuleHead(nn.Module):
+    """Takes the place of a backbone's global pooling and linear classifier.
+
+    Feature maps [B, in_channels, *grid], with up to three grid axes or none, are averaged down to
+    at most `regions` positions. Each position holds `types` primary capsules of `primary_dim`,
+    which are routed to `out_capsules` capsules of `out_dim` through matrices that all positions
+    share. Further options, such as `iterations`, go to the routing algorithm.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_capsules: int,
+        *,
+        types: int = 8,
+        primary_dim: int = 16,
+        out_dim: int = 8,
+        regions: int = 9,
+        routing: str = "dynamic",
+        **routing_options: Any,
+    ) -> None:
+        super().__init__()
+        require_positive(
+            in_channels=in_channels, types=types, primary_dim=primary_dim, regions=regions
+        )
+        self.in_channels, self.types, self.regions = in_channels, types, regions
+        self.project = nn.Linear(in_channels, types * primary_dim, bias=False)
+        self.norm = BatchNorm(types * primary_dim)
+        self.classes = DenseCapsules(
+            types,
+            primary_dim,
+            out_capsules,
+            out_dim,
+            shared=True,
+            routing=routing,
+            **routing_options,
+        )
+
+    def primary(self, maps: Tensor) -> Capsules:
+        """The primary capsules, with poses [B, *grid, types, primary_dim]."""
+        if not 2 <= maps.ndim <= 5 or maps.shape[1] != self.in_channels:
+            raise CapsnetError(
+                f"Expected feature maps [B, {self.in_channels}, *grid] with up to 3 grid axes, "
+                f"got {list(maps.shape)}. Move the channels to the second axis."
+            )
+        grid = _coarse_grid(tuple(maps.shape[2:]), self.regions)
+        if grid != maps.shape[2:]:
+            maps = F.interpolate(maps.to(self.project.weight.dtype), grid, mode="area")
+        features = self.project(maps.movedim(1, -1))
+        normalised = self.norm(features.flatten(0, -2)).view_as(features)
+        vectors = normalised.unflatten(-1, (self.types, -1))
+        # Vectors of about unit length sit where the squash responds most.
+        poses = squash(vectors / math.sqrt(vectors.shape[-1]))
+        return Capsules(poses, lengths(poses))
+
+    def forward(self, maps: Tensor, return_couplings: bool = False) -> Capsules:
+        """Poses [B, out_capsules, out_dim] and their activations."""
+        poses, activations, _ = self.primary(maps)
+        if not self.classes.routing.uses_activations:
+            # A parent sums a share of 1 / parents from each child. Unless that is undone, capsules
+            # saturate on a large grid and die among many classes.
+            parents, children = self.classes.weight.shape[1], math.prod(poses.shape[1:-1])
+            poses = poses * (VOTE_GAIN * parents / children)
+        return self.classes(Capsules(poses, activations), return_couplings)
+
+
+VOTE_GAIN = 8.0
+
+
+def _coarse_grid(grid: tuple[int, ...], regions: int) -> tuple[int, ...]:
+    """Shrink the longest axes of `grid` until it has at most `regions` positions."""
+    longest = min(max(grid, default=1), regions)
+    while math.prod(min(size, longest) for size in grid) > regions:
+        longest -= 1
+    return tuple(min(size, longest) for size in grid)
