@@ -1,14 +1,11 @@
 """The default capsule model and its matched CNN: one stem and one recipe under two heads."""
 
-import math
-
 from torch import Tensor, nn
 
-from capsnet.data.augment import default_augmentation
 from capsnet.models.backbone import Backbone
 from capsnet.models.model import Model, ModelConfig, Output
 from capsnet.models.readout import Readout
-from capsnet.models.recipe import DataFacts, Recipe
+from capsnet.models.recipe import DataFacts, Recipe, standard_recipe
 from capsnet.models.registry import register
 from capsnet.models.stem import ConvStem, VectorStem
 from capsnet.nn import CapsuleHead, margin_loss
@@ -40,15 +37,7 @@ class StemModel(Model):
         return [(head, 1.0), (list(self.stem.parameters()), BACKBONE_RATE)]
 
     def recipe(self, data: DataFacts) -> Recipe:
-        shape = self.config.input_shape
-        return Recipe(
-            epochs=min(max(round(900 / math.sqrt(data.samples)), 8), 60),
-            batch_size=16 if math.prod(shape) > 50_000 else 32 if data.samples < 2000 else 64,
-            learning_rate=3e-3,
-            weight_decay=0.05,
-            augmentation=default_augmentation(shape, self.config.task, data.mirror_safe),
-            bfloat16=len(shape) > 1,
-        )
+        return standard_recipe(self.config.input_shape, self.config.task, data)
 
 
 @register("compact-capsnet")

@@ -1,9 +1,11 @@
 """How a model is trained by default."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
-from capsnet.data.augment import Augmentation
+from capsnet.data.augment import Augmentation, default_augmentation
+from capsnet.options.data import TaskName
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,3 +34,15 @@ class Recipe:
     augmentation: Augmentation = field(default_factory=Augmentation)
     bfloat16: bool = False
     """Train under autocast, on hardware that has bfloat16."""
+
+
+def standard_recipe(shape: tuple[int, ...], task: TaskName, data: DataFacts) -> Recipe:
+    """The recipe of compact-capsnet and the CNNs, for samples of `shape`."""
+    return Recipe(
+        epochs=min(max(round(900 / math.sqrt(data.samples)), 8), 60),
+        batch_size=16 if math.prod(shape) > 50_000 else 32 if data.samples < 2000 else 64,
+        learning_rate=3e-3,
+        weight_decay=0.05,
+        augmentation=default_augmentation(shape, task, data.mirror_safe),
+        bfloat16=len(shape) > 1,
+    )

@@ -79,7 +79,7 @@ class CapsuleHead(nn.Module):
         return self.classes(Capsules(poses, activations), return_couplings)
 
 
-VOTE_GAIN = 8.0
+VOTE_GAIN = 32.0
 
 
 def _coarse_grid(grid: tuple[int, ...], regions: int) -> tuple[int, ...]:
