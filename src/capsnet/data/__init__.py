@@ -1,1 +1,26 @@
 """Data sets: reading, splitting, scaling and augmenting."""
+
+from capsnet.data.augment import Augmentation, augment
+from capsnet.data.builtin import list_datasets
+from capsnet.data.dataset import Dataset, Label, Split
+from capsnet.data.decoding import Decoding
+from capsnet.data.duplicates import Duplicates, count_duplicates
+from capsnet.data.loading import load_dataset
+from capsnet.data.scaling import Scaling
+from capsnet.data.splits import make_folds, make_split
+
+__all__ = [
+    "Augmentation",
+    "Dataset",
+    "Decoding",
+    "Duplicates",
+    "Label",
+    "Scaling",
+    "Split",
+    "augment",
+    "count_duplicates",
+    "list_datasets",
+    "load_dataset",
+    "make_folds",
+    "make_split",
+]

@@ -15,4 +15,8 @@ class DataOptions:
     layout: str | None = None
     """The axes of one sample in an array, such as HWC, CHW, HW, CL, LC, DHW, CDHW or F."""
     size: int | None = None
-    """Resize image and volume files so that their longer side has this many pixels."""
+    """Resize images and volumes so that their longer side has this many pixels."""
+    target: str | None = None
+    """The manifest's column to predict, or several joined by commas. By default, "label"."""
+    group: str | None = None
+    """The manifest's column whose rows must stay in one split. By default, "group"."""

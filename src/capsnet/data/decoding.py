@@ -1,0 +1,109 @@
+"""How inputs become a model's samples. Training and prediction share it."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from itertools import islice
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from capsnet.data import limits
+from capsnet.data.layout import choose_layout, standard_layout
+from capsnet.data.pixels import WHITE, recolour, resize
+from capsnet.data.wording import dimensions
+from capsnet.errors import CapsnetError, require_positive
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decoding:
+    """Everything that is done to an input before `Scaling`. It is saved with a model."""
+
+    shape: tuple[int, ...]
+    """One decoded sample: [C, *spatial] or [F]."""
+    layout: str
+    """The axes of one sample in a raw array."""
+    resizes: bool = False
+    """Whether an array of another size is resized. Image files always are."""
+    bit_depth: str | None = None
+    """Either "uint8" or "uint16" where samples are pictures, kept so and read as 0..1."""
+    white: float | None = None
+    """What white in an image file becomes. None where image files cannot stand in for arrays."""
+
+    def __post_init__(self) -> None:
+        if not 1 <= len(self.shape) <= 4 or min(self.shape) < 1:
+            raise CapsnetError(f"Expected samples of 1 to 4 axes, none empty, got {self.shape}.")
+        limits.require_within(
+            math.prod(self.shape),
+            limits.MAX_SAMPLE_VALUES,
+            "values",
+            f"A sample of shape {dimensions(self.shape)}",
+            "Pass a smaller --size.",
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"shape": list(self.shape)}
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Self:
+        try:
+            decoding = cls(**{**fields, "shape": tuple(fields["shape"])})
+            for side in decoding.shape:
+                require_positive(side=side)
+            choose_layout((1,) * len(decoding.layout), decoding.layout)
+            if decoding.bit_depth not in (None, *WHITE) or not (decoding.white or 1) > 0:
+                raise ValueError("unknown bit depth")
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise CapsnetError(f"The saved decoding settings are not valid ({error}).") from error
+        return decoding
+
+    @property
+    def is_picture(self) -> bool:
+        """Whether a sample is a grey or RGB image."""
+        return standard_layout(self.shape) == "CHW" and self.shape[0] in (1, 3)
+
+    def batches(self, inputs: Any, batch_size: int) -> Iterator[tuple[list[str], Tensor]]:
+        """Stream names and float32 samples from paths, folders, manifests or raw arrays."""
+        from capsnet.data.inputs import decode_inputs  # which needs this class
+
+        require_positive(batch_size=batch_size)
+        samples = decode_inputs(inputs, self)
+        while batch := list(islice(samples, batch_size)):
+            yield [name for name, _ in batch], self.to_tensor(np.stack([x for _, x in batch]))
+
+    def conform(self, x: np.ndarray, white: float | None, name: Callable[[int], str]) -> np.ndarray:
+        """The arranged batch `x` as it is stored. `white` is its white, or None for own units."""
+        require_finite(x, name)
+        if x.shape[1:] != self.shape:
+            x = np.stack([resize(sample, self.shape[1:]) for sample in x])
+            if self.is_picture:
+                x = np.stack([recolour(sample, self.shape[0]) for sample in x])
+        if self.bit_depth is None:
+            gain = self.white / white if self.white and white else 1
+            return x.astype(np.float32, copy=False) * np.float32(gain)
+        top = WHITE[self.bit_depth]
+        if x.dtype == self.bit_depth and white == top:
+            return x
+        x = x.astype(np.float32, copy=False) * np.float32(top / (white or 1))
+        return x.round().clip(0, top).astype(self.bit_depth)
+
+    def to_tensor(self, stored: np.ndarray) -> Tensor:
+        """Stored samples as float32."""
+        x = torch.from_numpy(stored.astype(np.float32, order="C", copy=False))
+        return x if self.bit_depth is None else x / WHITE[self.bit_depth]
+
+
+def require_finite(x: np.ndarray, name: Callable[[int], str]) -> None:
+    """Refuse the first sample of the batch `x` that float32 cannot hold."""
+    if x.dtype.kind != "f":
+        return
+    finite = (np.abs(x) <= np.finfo(np.float32).max).reshape(len(x), -1).all(1)
+    if not finite.all():
+        index = int(finite.argmin())
+        found = "NaN" if np.isnan(x[index]).any() else "a value that is infinite in float32"
+        raise CapsnetError(
+            f"Expected finite numbers, but {name(index)} holds {found}. "
+            "Fill in the value or remove the sample."
+        )
