@@ -12,6 +12,9 @@ from capsnet.nn.normalisation import BatchNorm
 from capsnet.routing.algorithm import Capsules
 from capsnet.routing.squash import lengths, squash
 
+VOTE_GAIN = 6.0
+SUM_GAIN = 3.0
+
 
 class CapsuleHead(nn.Module):
     """Takes the place of a backbone's global pooling and linear classifier.
@@ -71,15 +74,21 @@ class CapsuleHead(nn.Module):
     def forward(self, maps: Tensor, return_couplings: bool = False) -> Capsules:
         """Poses [B, out_capsules, out_dim] and their activations."""
         poses, activations, _ = self.primary(maps)
-        if not self.classes.routing.uses_activations:
-            # A parent sums a share of 1 / parents from each child. Unless that is undone, capsules
-            # saturate on a large grid and die among many classes.
-            parents, children = self.classes.weight.shape[1], math.prod(poses.shape[1:-1])
-            poses = poses * (VOTE_GAIN * parents / children)
-        return self.classes(Capsules(poses, activations), return_couplings)
+        if self.classes.routing.uses_activations:
+            return self.classes(Capsules(poses, activations), return_couplings)
+        # A parent sums a share of 1 / parents from each child. Unless that is undone, capsules
+        # saturate on a large grid and die among many classes. Undoing it all in the votes would
+        # let one of many classes take every child, so half is undone before routing, half after.
+        balance = math.sqrt(self.classes.weight.shape[1] / math.prod(poses.shape[1:-1]))
+        routed = self.classes(poses * (VOTE_GAIN * balance), return_couplings)
+        return _amplify(routed, SUM_GAIN * balance)
 
 
-VOTE_GAIN = 32.0
+def _amplify(capsules: Capsules, gain: float) -> Capsules:
+    """From `squash(s)` to `squash(gain * s)`."""
+    poses, length, couplings = capsules
+    factor = gain**2 / (1 - length + gain**2 * length)
+    return Capsules(poses * factor.unsqueeze(-1), length * factor, couplings)
 
 
 def _coarse_grid(grid: tuple[int, ...], regions: int) -> tuple[int, ...]:
