@@ -101,14 +101,14 @@ def exact_layout(shape: tuple[int, ...], decoding: Decoding) -> str | None:
 
 def matching_layout(shape: tuple[int, ...], decoding: Decoding, name: str) -> str:
     """The layout of a raw sample that is to be decoded as a model's were."""
-    if layout := exact_layout(shape, decoding):
-        return layout
     if decoding.resizes:
         pictures = decoding.is_picture and decoding.white is not None
+        channels = (1, 3) if pictures else decoding.shape[:1]
         for layout in (decoding.layout, *(("HW", "HWC", "CHW") if pictures else ())):
-            channels = (1, 3) if pictures else decoding.shape[:1]
             if len(layout) == len(shape) and arranged_shape(shape, layout)[0] in channels:
                 return layout
+    if exact := exact_layout(shape, decoding):
+        return exact
     raise CapsnetError(
         f"Expected samples of shape {dimensions(decoding.shape)} ({standard_layout(decoding.shape)}"
         f"; in training, arrays were {decoding.layout}), but {name} has samples of shape "
@@ -120,10 +120,12 @@ def array_white(x: Any, decoding: Decoding, name: str) -> float | None:
     """The white of a raw array for `Decoding.conform`."""
     if decoding.bit_depth is None:
         return None
-    if (white := white_level(x)) is None:
+    white = white_level(x)
+    # Beside 16-bit files, values up to 255 could as well be a dark 16-bit picture.
+    if white is None or (white == 255 and decoding.bit_depth == "uint16" and x.dtype != np.uint8):
         raise CapsnetError(
-            f"Expected {name} to hold pictures as uint8, uint16, 0..1 or 0..255, but its values "
-            "are in another range or not finite. Pass the raw pixels: the model scales them itself."
+            f"Expected {name} to hold pictures as uint8, uint16 or 0..1, but its range is "
+            "another or not finite. Pass the raw pixels: the model scales them itself."
         )
     return white
 

@@ -1,7 +1,7 @@
 """A data set, however it was stored."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +11,7 @@ from torch import Tensor
 from capsnet.data.decoding import Decoding
 from capsnet.data.storage import chunks_of, read_rows
 from capsnet.data.wording import dimensions, some
+from capsnet.errors import CapsnetError
 from capsnet.options.data import TaskName
 
 Label = str | int | float | bool
@@ -28,6 +29,18 @@ def split_name(word: str) -> str | None:
     """Which of `SPLITS` a word such as "Validation" means, if any."""
     word = word.strip().lower()
     return word if word in SPLITS else _SPLIT_SYNONYMS.get(word)
+
+
+def given_splits(words: Sequence[str], where: Callable[[int], str]) -> np.ndarray:
+    """The split that each word names."""
+    names = [split_name(word) for word in words]
+    if None in names:
+        row = names.index(None)
+        raise CapsnetError(
+            f"Expected train, val or test as the split for {where(row)}, got {words[row]!r}. "
+            "Give every sample one of those, or give no splits."
+        )
+    return np.array(names)
 
 
 @dataclass(frozen=True, kw_only=True)

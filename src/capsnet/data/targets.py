@@ -14,7 +14,7 @@ from capsnet.options.data import TaskName
 
 Namer = Callable[[int], str]
 """Says where a sample came from, for a message."""
-_FEW_WHOLE_NUMBERS = 20
+FEW_CLASSES = 20
 _FEW_FRACTIONS = 10
 _REPEATS = 3
 
@@ -90,7 +90,7 @@ def infer_task(y: np.ndarray) -> TaskName:
     if y.shape[1] > 1:
         if np.isin(values, (0, 1)).all():
             return "single-label" if (y.sum(1) == 1).all() else "multi-label"
-        if not whole or len(values) > _FEW_WHOLE_NUMBERS:
+        if not whole or len(values) > FEW_CLASSES:
             return "regression"
         raise CapsnetError(
             f"The labels have {y.shape[1]} columns of the values {some(values.tolist())}. Pass "
@@ -100,7 +100,7 @@ def infer_task(y: np.ndarray) -> TaskName:
     if not whole and not (repeated and len(values) <= _FEW_FRACTIONS):
         return "regression"
     numbered = values[0] in (0, 1) and len(values) >= 0.9 * values[-1] and repeated
-    if whole and (len(values) <= _FEW_WHOLE_NUMBERS or numbered):
+    if whole and (len(values) <= FEW_CLASSES or numbered):
         return "single-label"
     raise CapsnetError(
         f"The labels are {len(values):,} different numbers from {values[0]:g} to {values[-1]:g}, "

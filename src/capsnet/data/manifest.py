@@ -1,0 +1,102 @@
+"""A CSV or TSV file that lists samples with their labels, groups and splits."""
+
+import os
+from pathlib import Path
+
+from capsnet.data.dataset import given_splits
+from capsnet.data.folders import Listing
+from capsnet.data.table import Table, read_table
+from capsnet.data.targets import classes
+from capsnet.data.text_labels import FLAGS, text_targets
+from capsnet.data.wording import quoted, some
+from capsnet.errors import CapsnetError, unknown_name
+from capsnet.options.data import DataOptions
+
+MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt")
+_PATH = ("path", "filepath", "imagepath", "imgpath", "filename", "file", "image", "img", "input")
+_LABEL = ("label", "labels", "class", "classname", "target", "targets", "category", "y")
+_GROUP = ("group", "groupid", "patient", "patientid", "subject", "subjectid")
+_SPLIT = ("split", "subset", "set", "partition")
+
+
+def manifest_files(path: Path) -> tuple[Table, list[str], list[str]]:
+    """The table, its files as it names them, and their paths. All of them exist."""
+    table = read_table(path, _PATH)
+    ids = [cell.replace("\\", "/") for cell in table.column(_named(table, *_PATH))]
+    paths = [str(path.parent / name) for name in ids]
+    # Unlike Path.is_file, this also answers for a name that no file could have.
+    missing = [row for row, file in enumerate(paths) if not os.path.isfile(file)]  # noqa: PTH113
+    if missing:
+        row = missing[0]
+        others = f", nor for {len(missing) - 1:,} more rows" if len(missing) > 1 else ""
+        raise CapsnetError(
+            f"There is no file {ids[row]!r} for {table.where(row)}{others}. A path is absolute, "
+            f"or relative to the manifest's folder, {quoted(path.absolute().parent)}."
+        )
+    return table, ids, paths
+
+
+def list_manifest(path: Path, options: DataOptions) -> Listing:
+    """The samples that a manifest lists."""
+    table, ids, paths = manifest_files(path)
+    chosen = _chosen_targets(table, options.target)
+    group = _named(table, options.group) if options.group else table.find(_GROUP)
+    if group in chosen and not options.group:
+        group = None
+    split, files = table.find(_SPLIT), _named(table, *_PATH)
+    spare = [title for title in table.header if title and title not in (files, group, split)]
+    chosen = chosen or _default_targets(table, spare)
+    columns = {title: table.column(title) for title in chosen}
+    targets = text_targets(columns, options.task, table.where, table.separator == ";")
+
+    first_row: dict[str, int] = {}
+    for row, file in enumerate(paths):
+        first = first_row.setdefault(file, row)
+        if first != row and (targets.y[first] != targets.y[row]).any():
+            raise CapsnetError(
+                f"{ids[row]!r} has one label on line {table.lines[first]} and another on "
+                f"{table.where(row)}. Keep one row; join several labels with '|'."
+            )
+    groups = None
+    if group:
+        names = [cell.casefold() for cell in table.column(group)]
+        if "" in names:
+            raise CapsnetError(
+                f"Expected a {group!r} on {table.where(names.index(''))}, got an empty cell. "
+                "Give every sample a group, if need be one of its own."
+            )
+        groups = classes(names).y
+    given = given_splits(table.column(split), table.where) if split else None
+
+    roles = {"files": [files], "targets": chosen, "groups": [group], "splits": [split]}
+    used = "; ".join(f"{role} from {some(titles)}" for role, titles in roles.items() if titles[0])
+    notes = [f"Columns: {used}."]
+    if unused := [title for title in spare if title not in chosen]:
+        notes.append(f"Columns not used: {some(unused)}. --target and --group choose others.")
+    return Listing(paths, ids, targets, notes, groups, given)
+
+
+def _named(table: Table, *names: str) -> str:
+    if (title := table.find(names)) is None:
+        raise unknown_name("column", names[0], filter(None, table.header))
+    return title
+
+
+def _chosen_targets(table: Table, target: str | None) -> list[str]:
+    if not target:
+        return []
+    whole = table.find([target])
+    return [whole] if whole else [_named(table, name) for name in target.split(",")]
+
+
+def _default_targets(table: Table, spare: list[str]) -> list[str]:
+    flags = all(cell.lower() in FLAGS for title in spare for cell in table.column(title))
+    # Beside other columns, "y" may be just one coordinate.
+    if (label := table.find(_LABEL)) and not (label.lower() == "y" and len(spare) > 1):
+        return [label]
+    if len(spare) == 1 or (spare and flags):
+        return [_named(table, title) for title in spare]
+    raise CapsnetError(
+        f"Expected a 'label' column in {quoted(table.path)}, got {some(table.header, 10)}. "
+        "Rename the column to predict, or name it with --target (several: --target a,b)."
+    )

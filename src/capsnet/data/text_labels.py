@@ -1,0 +1,122 @@
+"""From labels written as text to a task and its targets."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from capsnet.data.targets import (
+    FEW_CLASSES,
+    Namer,
+    Targets,
+    array_targets,
+    classes,
+    infer_task,
+    natural_order,
+)
+from capsnet.errors import CapsnetError
+from capsnet.options.data import TaskName
+
+FLAGS = {
+    **dict.fromkeys(("0", "0.0", "false", "no"), "0"),
+    **dict.fromkeys(("1", "1.0", "true", "yes"), "1"),
+}
+_NUMBER = re.compile(r"[+\-\N{MINUS SIGN}]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
+_THOUSANDS = re.compile(r"\D?[1-9][0-9]{0,2},[0-9]{3}")
+_CODE = re.compile(r"0[0-9]+")
+_LIST_MARKS = "|;,"
+
+
+def text_targets(
+    columns: Mapping[str, Sequence[str]],
+    task: TaskName | None,
+    where: Namer,
+    decimal_comma: bool = False,
+) -> Targets:
+    """Targets from columns of cells. `decimal_comma` says that "1,5" is likely a number."""
+    if len(columns) == 1:
+        (cells,) = columns.values()
+        task = task or _infer(cells, where, decimal_comma)
+        if task == "multi-label":
+            return _label_sets(cells)
+        _require_filled(cells, where)
+        if task == "single-label":
+            return classes(cells)
+    else:
+        columns = {title: [FLAGS.get(c.lower(), c) for c in cs] for title, cs in columns.items()}
+    y = np.stack([_numbers(cells, where) for cells in columns.values()], 1)
+    return array_targets(y, task, where, list(columns))
+
+
+def _infer(cells: Sequence[str], where: Namer, decimal_comma: bool) -> TaskName:
+    counts = Counter(cells)
+    if any(mark in cell for cell in counts for mark in "|;"):
+        return "multi-label"
+    _require_filled(cells, where)
+
+    def unsure(cell: str, doubt: str, other: TaskName) -> CapsnetError:
+        return CapsnetError(
+            f"The label {cell!r} on {where(cells.index(cell))} {doubt}. Correct it, or pass "
+            f"--task single-label or --task {other}."
+        )
+
+    numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
+    if not decimal_comma and (comma := next((cell for cell in numbers if "," in cell), None)):
+        raise unsure(comma, "could be a number or a list (--task multi-label)", "regression")
+    if 2 * len(numbers) > len(cells) and not any(map(_CODE.fullmatch, counts)):
+        rows = [row for row, cell in enumerate(cells) if _NUMBER.fullmatch(cell)]
+        if infer_task(_numbers(numbers, lambda i: where(rows[i]))[:, None]) == "regression":
+            return "regression"
+
+    spellings: dict[str, str] = {}
+    for cell in counts:
+        if "," in cell and any(piece.strip() in counts for piece in cell.split(",")):
+            raise unsure(cell, "could be one class or a list of labels", "multi-label")
+        # Single letters differ by case in good faith.
+        plain = re.sub(r"\.0+$", "", " ".join(cell.split()).casefold() if len(cell) > 1 else cell)
+        if (other := spellings.setdefault(plain, cell)) != cell:
+            raise CapsnetError(
+                f"The labels {other!r} and {cell!r} ({where(cells.index(cell))}) look like one "
+                "class. Spell them alike, or pass --task single-label to keep them apart."
+            )
+    if len(counts) > max(FEW_CLASSES, len(cells) / 2):
+        rarest = min(counts, key=counts.__getitem__)
+        doubt = f"is one of {len(counts):,} different labels in {len(cells):,} rows"
+        raise unsure(rarest, doubt, "regression")
+    return "single-label"
+
+
+def _require_filled(cells: Sequence[str], where: Namer) -> None:
+    if "" in cells:
+        raise CapsnetError(
+            f"Expected a label on {where(cells.index(''))}, got an empty cell. Fill it in or "
+            "remove the row. If a sample may have no label, pass --task multi-label."
+        )
+
+
+def _numbers(cells: Sequence[str], where: Namer) -> np.ndarray:
+    for row, cell in enumerate(cells):
+        if not _NUMBER.fullmatch(cell):
+            raise CapsnetError(
+                f"Expected a number on {where(row)}, got {cell!r}. Write a plain number, with no "
+                "unit or thousands separator, or remove the row."
+            )
+    commas = [cell for cell in cells if "," in cell]
+    if commas and (all(map(_THOUSANDS.fullmatch, commas)) or any("." in cell for cell in cells)):
+        raise CapsnetError(
+            f"The comma in {commas[0]!r} on {where(cells.index(commas[0]))} could mark decimals "
+            "or thousands. Write the numbers with a decimal point and no thousands separator."
+        )
+    return np.array([float(c.replace(",", ".").replace("\N{MINUS SIGN}", "-")) for c in cells])
+
+
+def _label_sets(cells: Sequence[str]) -> Targets:
+    mark = next((mark for mark in _LIST_MARKS if any(mark in cell for cell in cells)), "|")
+    sets = [{piece.strip() for piece in cell.split(mark)} - {""} for cell in cells]
+    labels = sorted(set().union(*sets), key=natural_order)
+    index = {label: position for position, label in enumerate(labels)}
+    y = np.zeros((len(cells), len(labels)), np.float32)
+    for row, present in enumerate(sets):
+        y[row, [index[label] for label in present]] = 1
+    return Targets("multi-label", y, labels)
