@@ -1,0 +1,86 @@
+"""Parsing the command line, and turning a user's mistake into one message."""
+
+import os
+import sys
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+
+import cyclopts
+
+from capsnet.errors import CapsnetError, unknown_name
+from capsnet.text import printable
+
+# A command's module is imported only when it is called, which keeps --help quick.
+COMMANDS = {
+    "compare": ("studies:compare", "Find out whether capsules help on DATA."),
+    "train": ("models:train", "Train one model on DATA."),
+    "eval": ("models:evaluate", "Score a saved model on DATA."),
+    "predict": ("models:predict", "Print a saved model's answers as CSV."),
+    "list": ("catalogue:show", "Show the models, data sets and routing algorithms."),
+    "bench": ("timing:bench", "Time the models on this machine."),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    try:
+        _create_app()(sys.argv[1:] if arguments is None else arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader, such as `head`, has enough. Python flushes once more on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except cyclopts.CycloptsError as error:
+        return _fail(f"Error: {error}\nSee --help for what this command takes.", 2)
+    except (CapsnetError, OSError) as error:
+        return _fail(f"Error: {error}", 1)
+    except KeyboardInterrupt as interrupt:
+        return _fail(f"Interrupted. {interrupt}".strip(), 130)
+    return 0
+
+
+def _create_app() -> cyclopts.App:
+    app = cyclopts.App(
+        name="capsnet",
+        help="Capsule networks, and fair comparisons of them with CNNs.",
+        help_format="plaintext",
+        version=_version,
+        config=_apply_config,
+        default_parameter=cyclopts.Parameter(negative_iterable=(), negative_none=()),
+        result_action="return_none",
+        print_error=False,
+        exit_on_error=False,
+        suppress_keyboard_interrupt=False,
+    )
+    for order, (name, (target, summary)) in enumerate(COMMANDS.items()):
+        app.command(f"capsnet.cli.{target}", name=name, help=summary, sort_key=order)
+    return app
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return f"capsnet {version('capsnet')}"
+
+
+def _apply_config(
+    app: cyclopts.App, commands: tuple[str, ...], arguments: cyclopts.ArgumentCollection
+) -> None:
+    """Fill in what the command line left unset from the command's table in the --config file."""
+    for token in (token for each in arguments if each.name == "--config" for token in each.tokens):
+        try:
+            tables = tomllib.loads(Path(token.value).read_text("utf-8-sig"))
+        except (OSError, ValueError) as error:
+            raise CapsnetError(f"Expected a UTF-8 TOML file at {token.value}: {error}") from error
+        for name in tables.keys() - COMMANDS.keys():
+            raise CapsnetError(
+                f"Expected {token.value} to hold options under a command's name, such as "
+                f"[{commands[0]}]. {unknown_name('command', name, COMMANDS)}"
+            )
+        cyclopts.config.Dict(tables, source=token.value)(app, commands, arguments)
+
+
+def _fail(message: str, status: int) -> int:
+    print(printable(message), file=sys.stderr)
+    return status

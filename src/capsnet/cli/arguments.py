@@ -1,0 +1,37 @@
+"""Arguments that several commands share."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+FLAT = Parameter(name="*")
+"""Makes each field of an options dataclass a flag of its own."""
+
+Data = Annotated[str, Parameter(help="A built-in name, a folder, a manifest or an array file.")]
+SavedModel = Annotated[str, Parameter(help="A model file or a run's folder.")]
+Config = Annotated[
+    Path | None, Parameter(help="A TOML file with options in a table named after the command.")
+]
+
+_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def keywords(options: object) -> dict[str, Any]:
+    """An options dataclass as the keywords of its command's function."""
+    fields = dict(vars(options))
+    if "model_options" in fields:
+        given = fields["model_options"].items()
+        fields["model_options"] = {name.replace("-", "_"): _typed(text) for name, text in given}
+    return fields
+
+
+def _typed(text: Any) -> Any:
+    """Only the model knows its options' types, so their text is read as JSON where it can be."""
+    try:
+        return (
+            _SWITCHES[word] if (word := str(text).lower()) in _SWITCHES else json.loads(str(text))
+        )
+    except ValueError:
+        return text

@@ -1,0 +1,69 @@
+"""The commands that make or use one model."""
+
+import csv
+import json
+import sys
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+import capsnet
+from capsnet.cli.arguments import FLAT, Config, Data, SavedModel, keywords
+from capsnet.options.training import EvalOptions, PredictOptions, TrainOptions
+from capsnet.text import printable, spreadsheet_safe
+
+
+def train(
+    data: Data,
+    /,
+    *,
+    options: Annotated[TrainOptions, FLAT],
+    config: Config = None,
+) -> None:
+    run = capsnet.train(data, **keywords(options))
+    metrics = run.metrics
+    title = f"{metrics['model']} on {metrics['samples']['test']:,} test samples"
+    print(_table(title, metrics["test"]))
+    print(printable(f"Saved {run.folder / 'model.safetensors'} and {run.folder / 'metrics.json'}"))
+
+
+def evaluate(
+    model: SavedModel,
+    data: Data,
+    /,
+    *,
+    options: Annotated[EvalOptions, FLAT],
+    as_json: Annotated[bool, Parameter(name="--json", negative=(), help="Print JSON.")] = False,
+    config: Config = None,
+) -> None:
+    result = capsnet.evaluate(model, data, **keywords(options))
+    if as_json:
+        print(json.dumps(result, indent=2))
+        return
+    samples, split = result.pop("samples"), result.pop("split")
+    title = f"All {samples:,} samples" if split == "all" else f"{samples:,} {split} samples"
+    print(_table(title, result))
+
+
+def predict(
+    model: SavedModel,
+    inputs: Annotated[list[str], Parameter(help="Files, folders, manifests or array files.")],
+    /,
+    *,
+    options: Annotated[PredictOptions, FLAT],
+    config: Config = None,
+) -> None:
+    predictor = capsnet.load(model, options.device)
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    for index, batch in enumerate(predictor.stream(inputs, options.batch_size, one_off=True)):
+        header = [] if index else [batch.columns()]
+        for row in (*header, *batch.rows()):
+            writer.writerow(printable(spreadsheet_safe(cell)) for cell in row)
+
+
+def _table(title: str, metrics: dict[str, Any]) -> str:
+    lines = [f"{title}:"]
+    for name, value in metrics.items():
+        shown = "not defined" if value is None else f"{value:#.4g}"
+        lines.append(f"  {name.replace('_', ' '):<18} {shown}")
+    return "\n".join(lines)

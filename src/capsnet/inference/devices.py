@@ -1,0 +1,27 @@
+"""Choosing where a model runs."""
+
+import torch
+
+from capsnet.errors import CapsnetError
+
+
+def choose_device(name: str) -> torch.device:
+    """The device `name`, or for "auto" an accelerator if there is one."""
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if name == "auto":
+        return accelerator or torch.device("cpu")
+    known = ["auto", "cpu"]
+    if accelerator is not None:
+        indices = range(torch.accelerator.device_count())
+        known += [accelerator.type, *(f"{accelerator.type}:{index}" for index in indices)]
+    if str(name) not in known:
+        raise CapsnetError(f"There is no device {name!r} here. Choose from: {', '.join(known)}.")
+    return torch.device(name)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware multiplies in bfloat16 itself. Emulation is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    features = torch.cpu.get_capabilities() if device.type == "cpu" else {}
+    return bool(features.get("avx512_bf16") or features.get("amx_bf16"))

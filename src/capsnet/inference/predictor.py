@@ -1,0 +1,98 @@
+"""A trained model with all that it needs to answer for raw inputs."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from capsnet.data import Dataset, Decoding, Scaling
+from capsnet.data.dataset import Label
+from capsnet.errors import CapsnetError
+from capsnet.inference.calibration import Calibration
+from capsnet.inference.predictions import Predictions
+from capsnet.models import Model
+
+VALUES_IN_A_BATCH = 2**20
+FEW_SAMPLES = 32
+
+
+@dataclass(kw_only=True, eq=False)
+class Predictor:
+    """Decodes and scales inputs as in training, runs the model and calibrates its output."""
+
+    model: Model
+    labels: Sequence[Label]
+    decoding: Decoding
+    scaling: Scaling
+    calibration: Calibration
+    origin: dict[str, Any] = field(default_factory=dict)
+    """Which data the model was trained on, and which of its samples were held out."""
+
+    @property
+    def batch_size(self) -> int:
+        """The default, which keeps the memory for a batch about the same at any input size."""
+        return min(max(VALUES_IN_A_BATCH // math.prod(self.model.config.input_shape), 1), 128)
+
+    def predict(self, inputs: Any, batch_size: int | None = None) -> Predictions:
+        """Answer for paths, folders, manifests or raw arrays laid out as in training."""
+        return Predictions.join(list(self.stream(inputs, batch_size)))
+
+    def stream(
+        self, inputs: Any, batch_size: int | None = None, *, one_off: bool = False
+    ) -> Iterator[Predictions]:
+        """As `predict`, a batch at a time and in constant memory.
+
+        `one_off` says that the process ends after this call. A few samples then take the
+        reference backend, which finishes sooner than the kernels can start.
+        """
+        seen = 0
+        for names, x in self.decoding.batches(inputs, batch_size or self.batch_size):
+            seen += len(x)
+            if one_off:
+                self.model.set_backend("reference" if seen <= FEW_SAMPLES else "auto")
+            yield self.predict_batch(x, names)
+        if not seen:
+            raise CapsnetError("Expected at least one input to predict, got none.")
+
+    def predict_dataset(
+        self, dataset: Dataset, indices: Any, batch_size: int | None = None
+    ) -> Predictions:
+        """Answer for the samples `indices` of a data set that is decoded like the model's."""
+        size = batch_size or self.batch_size
+        parts = (indices[start : start + size] for start in range(0, len(indices), size))
+        return Predictions.join(
+            [
+                self.predict_batch(dataset.batch(part), [dataset.ids[i] for i in part])
+                for part in parts
+            ]
+        )
+
+    def predict_batch(self, x: Tensor, names: Sequence[str] | None = None) -> Predictions:
+        """Answer for a decoded float batch [B, *input_shape], before scaling."""
+        self.model.check_input(x)
+        self.model.eval()
+        with torch.no_grad():
+            out = self.model(self.scaling(x.to(next(self.model.parameters()).device)))
+        names = [str(row) for row in range(len(x))] if names is None else names
+        for row in (~out.logits.isfinite().all(1)).nonzero()[:1]:
+            raise CapsnetError(
+                f"The model's output for input {names[row]} is not finite. Expected values on "
+                f"the scale of its training data, got {x[row].min():g} to {x[row].max():g}."
+            )
+        return self.interpret(out.scores, out.logits, names)
+
+    def interpret(self, scores: Tensor, logits: Tensor, names: Sequence[str]) -> Predictions:
+        """Turn the model's output for the inputs `names` into answers."""
+        task = self.model.config.task
+        probabilities, decisions = self.calibration.decode(task, logits.cpu())
+        return Predictions(
+            task=task,
+            classes=self.labels,
+            inputs=names,
+            scores=scores.cpu().numpy(),
+            probabilities=probabilities,
+            decisions=decisions,
+        )

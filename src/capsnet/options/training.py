@@ -1,0 +1,88 @@
+"""Options for training, scoring and using one model."""
+
+import math
+from dataclasses import dataclass, field
+from numbers import Real
+from pathlib import Path
+from typing import Any, Literal
+
+from capsnet.errors import CapsnetError, require_positive, unknown_name
+from capsnet.options.data import DataOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(DataOptions):
+    """What to train, and how. Whatever is left unset comes from the model's recipe."""
+
+    model: str = "compact-capsnet"
+    """One of the models that 'capsnet list' shows."""
+    out: Path | None = None
+    """The run's folder. By default runs/DATA-MODEL."""
+    epochs: int | None = None
+    """Passes over the training split. By default the model's recipe decides."""
+    seed: int = 0
+    """Decides the split, the first weights, the order of samples and the augmentation."""
+    batch_size: int | None = None
+    """The most samples in one step."""
+    learning_rate: float | None = None
+    """The peak of the learning rate."""
+    augment: bool = True
+    """Change the training samples at random, in ways that keep their labels."""
+    routing: str | None = None
+    """The routing algorithm of a capsule model."""
+    iterations: int | None = None
+    """Rounds of routing."""
+    backbone: str | None = None
+    """A pretrained timm model to use as the stem, such as resnet18.a1_in1k."""
+    model_options: dict[str, Any] = field(default_factory=dict)
+    """Any other option of the model, as in --model-options.channels=64."""
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:1 or mps."""
+    quiet: bool = False
+    """Show no progress. Warnings still appear."""
+
+    def __post_init__(self) -> None:
+        counts = {"epochs": self.epochs, "batch_size": self.batch_size}
+        require_positive(**{name: count for name, count in counts.items() if count is not None})
+        if not hasattr(self.seed, "__index__") or not 0 <= self.seed < 2**32:
+            raise CapsnetError(f"Expected a seed from 0 to {2**32 - 1}, got {self.seed!r}.")
+        rate = self.learning_rate
+        if rate is not None and not (isinstance(rate, Real) and 0 < rate < math.inf):
+            raise CapsnetError(f"Expected a learning rate above 0, such as 0.001, got {rate!r}.")
+
+    def all_model_options(self) -> dict[str, Any]:
+        named = {"routing": self.routing, "iterations": self.iterations, "backbone": self.backbone}
+        return self.model_options | {
+            key: value for key, value in named.items() if value is not None
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictOptions:
+    """How to run a saved model."""
+
+    batch_size: int | None = None
+    """The most samples in memory at once. By default their size decides."""
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:1 or mps."""
+
+    def __post_init__(self) -> None:
+        if self.batch_size is not None:
+            require_positive(batch_size=self.batch_size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalOptions(PredictOptions):
+    """What to score a saved model on."""
+
+    split: Literal["test", "all"] = "test"
+    """test: the samples that the run held out, or else the data's own test split if it has one."""
+    layout: str | None = None
+    """The axes of one sample in an array. By default, as in training."""
+    target: str | None = None
+    """The manifest's column with the right answers. By default, as in training."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.split not in ("test", "all"):
+            raise unknown_name("split", self.split, ("test", "all"))

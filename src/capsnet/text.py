@@ -1,0 +1,19 @@
+"""Keeping users' text from acting as commands where it is shown."""
+
+import re
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+def printable(text: str) -> str:
+    """`text` with terminal control codes spelled out. Line ends and tabs stay."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def spreadsheet_safe(cell: object) -> str:
+    """`cell` as CSV text, after an apostrophe if a spreadsheet would run it as a formula."""
+    text = str(cell)
+    start = text.strip()
+    is_formula = len(start) > 1 and start[0] in "=+-@" and not _NUMBER.fullmatch(start)
+    return f"'{text}" if is_formula else text

@@ -1,0 +1,19 @@
+"""Training and scoring one model."""
+
+from capsnet.training.evaluation import evaluate
+from capsnet.training.folder import Run
+from capsnet.training.plan import default_recipe
+from capsnet.training.runs import check_run, fit, read_data, train
+from capsnet.training.tasks import Task, create_task
+
+__all__ = [
+    "Run",
+    "Task",
+    "check_run",
+    "create_task",
+    "default_recipe",
+    "evaluate",
+    "fit",
+    "read_data",
+    "train",
+]

@@ -1,0 +1,163 @@
+"""A run's folder: who may write to it, and what a finished one holds."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import torch
+
+from capsnet.errors import CapsnetError
+from capsnet.inference import Predictions, Predictor, load
+from capsnet.inference.model_file import MODEL_FILE
+from capsnet.inference.tensor_file import (
+    FORMAT,
+    DamagedFile,
+    check_format,
+    read_tensors,
+    write_file,
+    write_tensors,
+)
+from capsnet.training.state import CHECKPOINTS
+
+SETTINGS_FILE = "run.json"
+METRICS_FILE = "metrics.json"
+PREDICTIONS_FILE = "predictions.safetensors"
+_HASHES = {"data": "the data itself", "split": "the split of the data"}
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. Its files are read on first use."""
+
+    folder: Path
+
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        return read_json(self.folder / METRICS_FILE)
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return load(self.folder)
+
+    @property
+    def predictions(self) -> Predictions:
+        """For each sample of the test split."""
+        return self._test[2]
+
+    @property
+    def targets(self) -> np.ndarray:
+        return self._test[1]
+
+    @property
+    def test_indices(self) -> np.ndarray:
+        """Where the test samples are in the data set."""
+        return self._test[0]
+
+    @cached_property
+    def _test(self) -> tuple[np.ndarray, np.ndarray, Predictions]:
+        tensors, header = read_tensors(self.folder / PREDICTIONS_FILE, "predictions")
+        arrays = {name: tensor.numpy().copy() for name, tensor in tensors.items()}
+        indices, targets = arrays.pop("indices"), arrays.pop("targets")
+        names = {name: header[name] for name in ("task", "classes", "inputs")}
+        return indices, targets, Predictions(**names, **arrays)
+
+
+def write_predictions(
+    folder: Path, indices: np.ndarray, targets: np.ndarray, predictions: Predictions
+) -> None:
+    arrays = {"indices": indices, "targets": targets, **predictions.arrays()}
+    write_tensors(
+        folder / PREDICTIONS_FILE,
+        "predictions",
+        {name: torch.from_numpy(array.copy()) for name, array in arrays.items()},
+        task=predictions.task,
+        classes=list(predictions.classes),
+        inputs=list(predictions.inputs),
+    )
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_file(path, json.dumps({"format": FORMAT, **content}, indent=2, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+        version = content["format"]
+    except (ValueError, LookupError, TypeError) as error:
+        raise DamagedFile(path, "run", repr(error)) from error
+    check_format(path, version)
+    return content
+
+
+def check_folder(folder: Path, settings: dict[str, Any]) -> bool:
+    """Whether `folder` holds this run, finished. Refuses a folder that holds anything else."""
+    refuse_foreign(folder, SETTINGS_FILE)
+    if not (folder / SETTINGS_FILE).exists():
+        return False
+    changed = differences(read_json(folder / SETTINGS_FILE).get("settings", {}), settings)
+    results = [(folder / name).exists() for name in (MODEL_FILE, PREDICTIONS_FILE, METRICS_FILE)]
+    # A run that stopped before its first checkpoint has nothing to lose.
+    if changed and (any(results) or any(folder.glob(CHECKPOINTS))):
+        raise CapsnetError(
+            f"{folder} holds a run with other settings: {'; '.join(changed)}. "
+            "Choose another folder with --out, or delete this one to start again."
+        )
+    return all(results)
+
+
+def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
+    """Each setting that differs, in words."""
+    if stored.get("model") != wanted.get("model"):
+        stored, wanted = {"model": stored.get("model")}, {"model": wanted.get("model")}
+    found = []
+    for name in stored | wanted:
+        old, new = stored.get(name), wanted.get(name)
+        if isinstance(old, dict) and isinstance(new, dict):
+            found += differences(old, new)
+        elif old != new:
+            told = f"{name} is {old!r} there and {new!r} here"
+            found.append(f"{_HASHES[name]} differs" if name in _HASHES else told)
+    return found
+
+
+def refuse_foreign(folder: Path, marker: str) -> None:
+    """Refuse a `folder` that has visible files, unless the file `marker` shows it to be ours."""
+    if folder.exists() and not folder.is_dir():
+        raise CapsnetError(f"Expected a folder for the results, but {folder} is a file.")
+    if not (folder / marker).exists() and (foreign := next(folder.glob("[!.]*"), None)):
+        raise CapsnetError(
+            f"{folder} is not empty and has no {marker}, so capsnet did not make it (it holds "
+            f"{foreign.name}). Choose a new or empty folder with --out."
+        )
+
+
+@contextmanager
+def claim_folder(folder: Path, marker: str) -> Iterator[None]:
+    """Make `folder` if need be, and keep other processes out of it."""
+    refuse_foreign(folder, marker)
+    lock = filelock.FileLock(folder / ".lock", blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise CapsnetError(
+            f"Another process is working in {folder}. Wait for it, or choose another --out."
+        ) from error
+    except OSError as error:
+        raise CapsnetError(
+            f"Could not write to {folder}: {error.strerror}. Choose another folder with --out."
+        ) from error
+    try:
+        # What a killed process left half written.
+        for partial in folder.glob(f".*.{'[0-9a-f]' * 8}.partial"):
+            partial.unlink()
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,109 @@
+"""Saying in plain words why a model does not learn."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from capsnet.routing import Capsules, Routing
+from capsnet.training.tasks import Task
+
+STILL = 0.01
+"""A capsule is dead if its activation has a mean and a standard deviation under this."""
+SATURATED = 0.95
+MOST = 0.9
+REMEDY = "Lower --learning-rate to a tenth, and look for extreme values in the inputs."
+
+
+@dataclass
+class Layer:
+    """Sums of each capsule's activation over the samples seen."""
+
+    samples: int = 0
+    total: Any = 0.0
+    squares: Any = 0.0
+
+    def stuck(self) -> dict[str, Tensor]:
+        """Which capsules are dead, and which saturated."""
+        mean = self.total / self.samples
+        still = self.squares / self.samples - mean.square() < STILL**2
+        return {"dead": still & (mean < STILL), "saturated": still & (mean > SATURATED)}
+
+
+class CapsuleWatch:
+    """While entered, gathers a `Layer` for each module that returns capsules, in their order."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.model = model
+        self.layers: dict[str, Layer] = {}
+        self.latest: Tensor | None = None
+
+    def __enter__(self) -> dict[str, Layer]:
+        self.hooks = [
+            module.register_forward_hook(partial(self._record, name))
+            for name, module in self.model.named_modules()
+            if not isinstance(module, Routing)
+        ]
+        return self.layers
+
+    def __exit__(self, *error: object) -> None:
+        for hook in self.hooks:
+            hook.remove()
+
+    def _record(self, name: str, module: nn.Module, inputs: Any, output: Any) -> None:
+        # A block that only hands on its last layer's capsules is not another layer.
+        if isinstance(output, Capsules) and output.activations is not self.latest:
+            self.latest = output.activations
+            activations = output.activations.flatten(1).float()
+            layer = self.layers.setdefault(name, Layer())
+            layer.samples += len(activations)
+            layer.total += activations.sum(0).cpu()
+            layer.squares += activations.square().sum(0).cpu()
+
+
+def diagnose(
+    layers: dict[str, Layer], logits: Tensor, task: Task, samples: np.ndarray
+) -> list[str]:
+    """What is wrong with a model that gave `logits` for the validation `samples`."""
+    targets = task.dataset.y[samples]
+    if len(np.unique(targets, axis=0)) < 2:
+        return []
+    usual = logits.median(0).values.expand_as(logits)
+    # Models that work often leave many inner capsules idle, so those count only if it fails.
+    failing = task.errors(logits, samples).mean() > MOST * task.errors(usual, samples).mean()
+    found = []
+    for name, layer in layers.items():
+        for fault, stuck in layer.stuck().items():
+            meaning = "near 0" if fault == "dead" else "near 1"
+            if failing and stuck.float().mean() >= MOST:
+                which = f"{int(stuck.sum()):,} of the {len(stuck):,} capsules"
+            elif name == list(layers)[-1] and (labels := _stuck_classes(stuck, task, targets)):
+                which = f"The class capsules for {', '.join(labels[:5])}"
+                which += f" and {len(labels) - 5} more" if len(labels) > 5 else ""
+            else:
+                continue
+            found.append(
+                f"{which} in layer '{name}' are {fault}: they stay {meaning} for every "
+                f"validation sample. {REMEDY}"
+            )
+    if failing and logits.std(0).max() < STILL:
+        where = f"of layer '{list(layers)[-1]}' " if layers else ""
+        found.append(
+            f"The output {where}ignores the input: every validation sample gets nearly the same "
+            "scores. Check that the inputs differ and match their labels, then train for more "
+            "--epochs or lower --learning-rate."
+        )
+    return found
+
+
+def _stuck_classes(stuck: Tensor, task: Task, targets: np.ndarray) -> list[str]:
+    """The labels of `stuck` class capsules that the validation samples should have moved."""
+    labels = task.dataset.labels
+    if task.dataset.task == "regression" or len(stuck) != len(labels):
+        return []
+    counts = np.bincount(targets, minlength=len(labels)) if targets.ndim == 1 else targets.sum(0)
+    varies = torch.from_numpy(np.minimum(counts, len(targets) - counts) >= 3)
+    return [repr(labels[index]) for index in (stuck & varies).nonzero()]

@@ -1,0 +1,160 @@
+"""How much memory a run will need, how much there is, and how much it took."""
+
+import ctypes
+import gc
+import math
+import sys
+import threading
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from capsnet.errors import CapsnetError
+from capsnet.inference.model_file import outline
+from capsnet.training.plan import Plan
+
+GIB = 2**30
+CGROUPS = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
+
+
+def require_memory(plan: Plan) -> None:
+    """Refuse a run that will not fit, before anything is allocated."""
+    needs, available = estimate_memory(plan), available_memory(plan.device)
+    total = sum(needs.values())
+    if total <= available:
+        return
+    parts = ", ".join(f"{name} {size / GIB:.1f}" for name, size in needs.items())
+    remedies = ["smaller inputs (--size)"]
+    if total - needs["activations"] < available:
+        remedies.insert(0, f"a --batch-size below {plan.recipe.batch_size}")
+    if plan.config.name != "compact-capsnet":
+        remedies.append("--model compact-capsnet")
+    raise CapsnetError(
+        f"{plan.config.name} on {'x'.join(map(str, plan.config.input_shape))} has "
+        f"{plan.parameters / 1e6:,.1f}M parameters and needs about {total / GIB:.1f} GiB of "
+        f"memory to train ({parts}), but {available / GIB:.1f} GiB is available on "
+        f"{plan.device}. Use {' or '.join(remedies)}."
+    )
+
+
+def estimate_memory(plan: Plan) -> dict[str, int]:
+    """Bytes on the plan's device, by purpose."""
+    weights = 4 * plan.parameters
+    needs = {"weights": weights, "gradients": weights, "optimiser": 2 * weights}
+    if plan.device.type == "cpu":
+        # The best epoch's weights, and a checkpoint of those, the weights and the optimiser.
+        needs["checkpoints"] = 5 * weights
+    return needs | {"activations": _activation_bytes(plan)}
+
+
+def available_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + reusable
+    return min([psutil.virtual_memory().available, *_cgroup_headroom()])
+
+
+def _cgroup_headroom() -> Iterator[int]:
+    """What each memory limit above this process leaves. The file cache can be given back."""
+    lines = OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []
+    for line in lines:
+        _, controllers, path = line.split(":", 2)
+        if controllers not in ("", "memory"):
+            continue
+        limit_file, used_key = (
+            ("memory.limit_in_bytes", "total_rss") if controllers else ("memory.max", "anon")
+        )
+        own = Path(path.lstrip("/"))
+        for folder in (CGROUPS / controllers / each for each in (own, *own.parents)):
+            limit = (folder / limit_file).read_text() if (folder / limit_file).exists() else ""
+            if limit.strip().isdigit():
+                stats = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                yield int(limit) - int(stats.get(used_key, 0))
+
+
+def _activation_bytes(plan: Plan) -> int:
+    """The peak of a step on tensors that have a device but no data, so backends choose as ever."""
+    model = outline(plan.config)
+    size = math.ceil(len(plan.split.train) / plan.steps_per_epoch)
+    with FakeTensorMode(allow_non_fake_inputs=True), torch.enable_grad():
+        state = {
+            name: torch.empty_strided(
+                each.shape, each.stride(), dtype=each.dtype, device=plan.device
+            )
+            for name, each in [*model.named_parameters(), *model.named_buffers()]
+        }
+        for name, parameter in model.named_parameters():
+            state[name].requires_grad_(parameter.requires_grad)
+        with _LiveBytes(state.values()) as live:
+            x = torch.empty(size, *plan.config.input_shape, device=plan.device)
+            with plan.autocast():
+                out = torch.func.functional_call(model, state, x)
+            torch.stack([each.float().sum() for each in out if each is not None]).sum().backward()
+    return max(live.peak - 4 * plan.parameters, live.peak_forward)
+
+
+class _LiveBytes(TorchDispatchMode):
+    """Follows how many bytes the results of operations hold at once, beyond those `known`."""
+
+    def __init__(self, known: Any) -> None:
+        super().__init__()
+        self.storages = weakref.WeakKeyDictionary({each.untyped_storage(): 0 for each in known})
+        self.peak = self.peak_forward = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        for tensor in tree_leaves(result):
+            if isinstance(tensor, torch.Tensor):
+                storage = tensor.untyped_storage()
+                self.storages.setdefault(storage, storage.nbytes())
+        self.peak = max(self.peak, sum(self.storages.values()))
+        if torch.is_grad_enabled():
+            self.peak_forward = self.peak
+        return result
+
+
+class MemoryMeter:
+    """While entered, follows the most memory in use beyond what was in use before."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.process = device, psutil.Process()
+        self.finished = threading.Event()
+        self.sampler = threading.Thread(target=self._sample, daemon=True)
+
+    def __enter__(self) -> "MemoryMeter":
+        gc.collect()
+        # Otherwise this run would reuse, unseen, what the runs before it freed.
+        if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+            libc.malloc_trim(0)
+        if self.device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats(self.device)
+        self.before = self.peak = self._in_use()
+        self.sampler.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.finished.set()
+        self.sampler.join()
+
+    @property
+    def peak_mb(self) -> float:
+        return (max(self.peak, self._in_use()) - self.before) / 1e6
+
+    def _sample(self) -> None:
+        while not self.finished.wait(0.02):
+            self.peak = max(self.peak, self._in_use())
+
+    def _in_use(self) -> int:
+        if self.device.type == "cuda":
+            return torch.cuda.max_memory_allocated(self.device)
+        memory = self.process.memory_info()
+        # Pages of libraries and of memory-mapped data belong to no run.
+        return memory.rss - getattr(memory, "shared", 0)

@@ -1,0 +1,122 @@
+"""Everything that decides a run's result, settled before anything is allocated."""
+
+import hashlib
+import json
+import math
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from capsnet.data import Dataset, Split
+from capsnet.data.augment import Augmentation
+from capsnet.errors import CapsnetError
+from capsnet.inference.devices import choose_device, has_bfloat16
+from capsnet.inference.model_file import outline
+from capsnet.models import DataFacts, ModelConfig, Recipe, configure, model_options
+from capsnet.options.training import TrainOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    dataset: Dataset
+    split: Split
+    config: ModelConfig
+    recipe: Recipe
+    seed: int
+    device: torch.device
+    parameters: int
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """Batches are of equal size to within one, so no epoch ends on a lone sample."""
+        samples, size = len(self.split.train), self.recipe.batch_size
+        return max(min(math.ceil(samples / size), samples // min(size, 2)), 1)
+
+    @property
+    def steps(self) -> int:
+        return self.steps_per_epoch * self.recipe.epochs
+
+    def autocast(self) -> torch.autocast:
+        narrow = self.recipe.bfloat16 and has_bfloat16(self.device)
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=narrow)
+
+    def settings(self) -> dict[str, Any]:
+        """What must be the same for a run to be resumed or reused, as JSON would return it."""
+        parts = (self.split.train, self.split.val, self.split.test)
+        split = hashlib.sha256(json.dumps([part.tolist() for part in parts]).encode())
+        settings = {
+            "data": self.dataset.fingerprint(),
+            "split": split.hexdigest()[:16],
+            "seed": self.seed,
+            "model": self.config.name,
+            "task": self.config.task,
+            "input_shape": self.config.input_shape,
+            "model_options": self.config.options,
+            **asdict(self.recipe),
+        }
+        return json.loads(json.dumps(settings))
+
+
+def make_plan(dataset: Dataset, split: Split, options: TrainOptions) -> Plan:
+    parts = (split.train, split.val, split.test)
+    if min(map(len, parts)) == 0 or len(np.unique(np.concatenate(parts))) < sum(map(len, parts)):
+        raise CapsnetError(
+            "Expected training, validation and test splits that are neither empty nor overlap, "
+            f"got {', '.join(str(len(part)) for part in parts)} samples."
+        )
+    config = configure(
+        options.model,
+        dataset.input_shape,
+        len(dataset.labels),
+        dataset.task,
+        _checked_model_options(options),
+    )
+    model = outline(config)
+    recipe = model.recipe(DataFacts(samples=len(split.train), mirror_safe=dataset.mirror_safe))
+    recipe = replace(
+        recipe,
+        epochs=int(options.epochs or recipe.epochs),
+        batch_size=int(options.batch_size or recipe.batch_size),
+        learning_rate=float(options.learning_rate or recipe.learning_rate),
+        augmentation=recipe.augmentation if options.augment else Augmentation(),
+    )
+    normalises = any(isinstance(module, _BatchNorm) for module in model.modules())
+    if normalises and min(recipe.batch_size, len(split.train)) < 2:
+        raise CapsnetError(
+            f"{config.name} normalises over the batch, so it needs at least 2 samples in one, "
+            "got 1. Raise --batch-size."
+        )
+    return Plan(
+        dataset=dataset,
+        split=split,
+        config=config,
+        recipe=recipe,
+        seed=int(options.seed),
+        device=choose_device(options.device),
+        parameters=sum(parameter.numel() for parameter in model.parameters()),
+    )
+
+
+def default_recipe(dataset: Dataset, split: Split, options: TrainOptions) -> Recipe:
+    """The recipe that `fit` would follow. Allocates no weights."""
+    return make_plan(dataset, split, options).recipe
+
+
+def _checked_model_options(options: TrainOptions) -> dict[str, Any]:
+    """Plain values of their defaults' types: the text "false" would otherwise count as true."""
+    defaults, checked = model_options(options.model), {}
+    for name, given in options.all_model_options().items():
+        value = given.item() if isinstance(given, np.generic) else given
+        kind = type(defaults.get(name))
+        if kind is float and type(value) is int:
+            value = float(value)
+        if kind in (bool, int, float, str) and type(value) is not kind:
+            raise CapsnetError(
+                f"Expected the option {name} of {options.model} to be like its default, "
+                f"{defaults[name]!r}, got {value!r}."
+            )
+        checked[name] = value
+    return checked

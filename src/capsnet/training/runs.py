@@ -1,0 +1,139 @@
+"""From data to a finished run."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from capsnet.data import Dataset, Split, count_duplicates, load_dataset, make_split
+from capsnet.inference import Predictor
+from capsnet.inference.model_file import MODEL_FILE, save
+from capsnet.models import model_options
+from capsnet.options import parse_options
+from capsnet.options.data import DataOptions
+from capsnet.options.training import TrainOptions
+from capsnet.training.evaluation import describe_origin
+from capsnet.training.folder import (
+    METRICS_FILE,
+    SETTINGS_FILE,
+    Run,
+    check_folder,
+    claim_folder,
+    write_json,
+    write_predictions,
+)
+from capsnet.training.loop import run_loop
+from capsnet.training.memory import require_memory
+from capsnet.training.metrics import score
+from capsnet.training.plan import Plan, make_plan
+from capsnet.training.progress import say, warn
+from capsnet.training.state import State, remove_checkpoints
+from capsnet.training.tasks import Task, create_task
+from capsnet.training.validation import validate
+
+BACKBONE_SIZE = 224
+"""The size of the images that most backbones were trained on."""
+
+
+def train(data: Any, **options: Any) -> Run:
+    """Train one model on `data`: a built-in name, a path, `(x, y)` arrays or a torch Dataset.
+
+    The options are the fields of `TrainOptions`. The same call again resumes or reuses the run.
+    """
+    chosen = parse_options(TrainOptions, options)
+    model_options(chosen.model)  # A misspelt model is refused before the data is read.
+    dataset = read_data(data, chosen)
+    split = make_split(dataset, chosen.seed)
+    if not chosen.quiet:
+        sizes = (len(split.train), len(split.val), len(split.test))
+        say("Split: {:,} to train on, {:,} to validate and {:,} to test.".format(*sizes))
+    if duplicates := count_duplicates(dataset, split):
+        warn(duplicates.describe())
+    return fit(dataset, split, chosen, chosen.out or default_folder(dataset, chosen))
+
+
+def read_data(data: Any, options: DataOptions) -> Dataset:
+    """Load `data` for training, and say how it was read."""
+    backbone = vars(options).get("backbone") or vars(options).get("model_options", {}).get(
+        "backbone"
+    )
+    dataset = load_dataset(data, options, default_size=BACKBONE_SIZE if backbone else None)
+    say(dataset.describe())
+    return dataset
+
+
+def default_folder(dataset: Dataset, options: TrainOptions) -> Path:
+    seed = f"seed{options.seed}" if options.seed else None
+    name = re.sub(r"\.(np[yz]|[ct]sv)$", "", dataset.name, flags=re.IGNORECASE)
+    parts = (name, options.model, options.backbone, options.routing, seed)
+    return Path("runs", re.sub(r"[^\w.-]+", "-", "-".join(filter(None, parts))).strip(".-"))
+
+
+def check_run(dataset: Dataset, split: Split, options: TrainOptions, out: Path) -> None:
+    """Raise whatever `fit` would refuse, without training or writing."""
+    plan = make_plan(dataset, split, options)
+    if not check_folder(Path(out), plan.settings()):
+        require_memory(plan)
+
+
+def fit(dataset: Dataset, split: Split, options: TrainOptions, out: Path) -> Run:
+    """Train in the folder `out`. A stopped run there is resumed, and a finished one reused."""
+    plan, folder = make_plan(dataset, split, options), Path(out)
+    settings = plan.settings()
+    if check_folder(folder, settings):
+        if not options.quiet:
+            say(f"{folder} already holds this run, finished.")
+        return Run(folder)
+    require_memory(plan)
+    with claim_folder(folder, SETTINGS_FILE):
+        # Another process may have come and gone since the first look.
+        if not check_folder(folder, settings):
+            write_json(folder / SETTINGS_FILE, {"settings": settings})
+            task = create_task(dataset, split.train, plan.recipe)
+            state = run_loop(plan, task, folder, options.quiet)
+            _finish(plan, task, state, describe_origin(dataset, split, options))
+        remove_checkpoints(folder)
+    return Run(folder)
+
+
+def _finish(plan: Plan, task: Task, state: State, origin: dict[str, Any]) -> None:
+    """Choose the weights and calibrate them, and only then look at the test split."""
+    dataset, split, model, record = plan.dataset, plan.split, state.model, state.record
+    validation, epoch = validate(model, task, plan), plan.recipe.epochs
+    if state.best_is_clearly_better(validation.errors):
+        model.load_state_dict(state.best_weights)
+        validation, epoch = validate(model, task, plan), record.best_epoch
+    for warning in validation.warnings:
+        warn(warning)
+    predictor = Predictor(
+        model=model,
+        labels=dataset.labels,
+        decoding=dataset.decoding,
+        scaling=task.scaling,
+        calibration=task.calibrate(validation.logits, split.val),
+        origin=origin,
+    )
+    save(predictor, state.folder / MODEL_FILE)
+
+    size = min(plan.recipe.batch_size, predictor.batch_size)
+    val = predictor.interpret(
+        validation.scores, validation.logits, [dataset.ids[i] for i in split.val]
+    )
+    test = predictor.predict_dataset(dataset, split.test, size)
+    write_predictions(state.folder, split.test, dataset.y[split.test], test)
+    metrics = {
+        "model": plan.config.name,
+        "data": dataset.name,
+        "task": dataset.task,
+        "test": score(dataset.y[split.test], test),
+        "val": score(dataset.y[split.val], val),
+        "samples": {name: len(indices) for name, indices in vars(split).items()},
+        "parameters": plan.parameters,
+        "epochs": plan.recipe.epochs,
+        "chosen_epoch": epoch,
+        "device": str(plan.device),
+        "train_seconds": sum(row["seconds"] for row in record.history),
+        "peak_memory_mb": record.peak_memory_mb,
+        "warnings": validation.warnings,
+        "history": record.history,
+    }
+    write_json(state.folder / METRICS_FILE, metrics)

@@ -1,0 +1,131 @@
+"""All that differs between kinds of problem: batches, loss, errors and decoding."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from capsnet.data import Dataset, Scaling
+from capsnet.data.augment import augment
+from capsnet.inference import Calibration
+from capsnet.models import Model, Output, Recipe, create_loss
+from capsnet.training.calibration import calibrate_classes, calibrate_labels
+
+TOLERATED_IMBALANCE = 3
+"""A class is weighted up until it counts at least a third as much as the commonest."""
+MAX_WEIGHT = 50
+
+
+class Batch(NamedTuple):
+    x: Tensor
+    """Ready for the model."""
+    y: Tensor
+
+
+class Task:
+    """What the loop knows of the data. Every statistic comes from the samples `train` alone.
+
+    A task that makes its own samples, such as pairs of images, overrides `batch`.
+    """
+
+    def __init__(self, dataset: Dataset, train: np.ndarray, recipe: Recipe) -> None:
+        self.dataset, self.augmentation = dataset, recipe.augmentation
+        self.scaling = Scaling.fit(dataset, train, recipe.scaling)
+        self.weights = torch.ones(len(dataset.labels), dtype=torch.float64)
+        self.study(dataset.y[train])
+
+    def study(self, targets: np.ndarray) -> None:
+        """Take what the task needs from the training split's targets."""
+        raise NotImplementedError
+
+    def batch(
+        self, indices: np.ndarray, device: torch.device, generator: torch.Generator | None = None
+    ) -> Batch:
+        """The samples `indices`, augmented if there is a `generator` to draw from."""
+        x = self.dataset.batch(indices).to(device)
+        if generator is not None:
+            x = augment(x, self.augmentation, generator)
+        return Batch(self.scaling(x), self.targets(indices).to(device))
+
+    def targets(self, indices: np.ndarray) -> Tensor:
+        return torch.from_numpy(self.dataset.y[indices])
+
+    def forward(self, model: Model, batch: Batch) -> Output:
+        """The model sees the labels only in training, to pick the capsule that it draws."""
+        return model(batch.x, batch.y if model.training else None)
+
+    def loss(self, model: Model, out: Output, batch: Batch, progress: float) -> Tensor:
+        return create_loss(model, self.weights.float())(out, batch.x, batch.y, progress)
+
+    def calibrate(self, logits: Tensor, indices: np.ndarray) -> Calibration:
+        """Fit the decoding of `logits` to the held-out samples `indices`."""
+        raise NotImplementedError
+
+    def errors(self, logits: Tensor, indices: np.ndarray) -> np.ndarray:
+        """[N]: how wrong each answer is, by which epochs are compared."""
+        raise NotImplementedError
+
+    def summary(self, logits: Tensor, indices: np.ndarray) -> dict[str, float]:
+        """The figure that shows progress, by its name."""
+        right = self.errors(logits, indices) == 0
+        return {"accuracy": float(right.mean())}
+
+
+def _weights(counts: np.ndarray, rivals: np.ndarray) -> Tensor:
+    weights = rivals / TOLERATED_IMBALANCE / np.maximum(counts, 1)
+    return torch.from_numpy(np.where(counts > 0, weights.clip(1, MAX_WEIGHT), 1).astype(float))
+
+
+class SingleLabel(Task):
+    def study(self, targets: np.ndarray) -> None:
+        counts = np.bincount(targets, minlength=len(self.weights))
+        self.weights = _weights(counts, counts.max())
+
+    def calibrate(self, logits: Tensor, indices: np.ndarray) -> Calibration:
+        return calibrate_classes(logits, self.targets(indices), self.weights)
+
+    def errors(self, logits: Tensor, indices: np.ndarray) -> np.ndarray:
+        targets = self.targets(indices)
+        return ((logits.argmax(1) != targets) * self.weights[targets]).numpy()
+
+
+class MultiLabel(Task):
+    def study(self, targets: np.ndarray) -> None:
+        self.weights = _weights(targets.sum(0), (1 - targets).sum(0))
+
+    def calibrate(self, logits: Tensor, indices: np.ndarray) -> Calibration:
+        return calibrate_labels(logits, self.targets(indices), self.weights)
+
+    def errors(self, logits: Tensor, indices: np.ndarray) -> np.ndarray:
+        present = self.targets(indices) > 0
+        return (((logits > 0) != present) * torch.where(present, self.weights, 1)).mean(1).numpy()
+
+
+class Regression(Task):
+    """The model learns standardised targets, and its answers go back to their own units."""
+
+    def study(self, targets: np.ndarray) -> None:
+        self.mean, spread = targets.mean(0), targets.std(0)
+        self.spread = np.where(spread > 0, spread, 1)
+
+    def targets(self, indices: np.ndarray) -> Tensor:
+        return torch.from_numpy((self.dataset.y[indices] - self.mean) / self.spread).float()
+
+    def calibrate(self, logits: Tensor, indices: np.ndarray) -> Calibration:
+        return Calibration(self.spread.tolist(), self.mean.tolist(), self.weights.tolist())
+
+    def errors(self, logits: Tensor, indices: np.ndarray) -> np.ndarray:
+        return (logits - self.targets(indices)).abs().mean(1).double().numpy()
+
+    def summary(self, logits: Tensor, indices: np.ndarray) -> dict[str, float]:
+        gaps = (logits - self.targets(indices)).abs().numpy()
+        return {"mae": float((gaps * self.spread).mean())}
+
+
+_TASKS = {"single-label": SingleLabel, "multi-label": MultiLabel, "regression": Regression}
+
+
+def create_task(dataset: Dataset, train: np.ndarray, recipe: Recipe) -> Task:
+    """The task of `dataset`, to be learned from its samples `train`."""
+    return _TASKS[dataset.task](dataset, train, recipe)
