@@ -13,7 +13,7 @@ def deal(
     *,
     first_needs_all: bool,
 ) -> np.ndarray:
-    """The part of each sample. Every part gets some of a stratum before any part gets more.
+    """The part of each sample. Every part gets some of each stratum that has enough to go round.
 
     With `first_needs_all`, part 0 is sure to hold every stratum. Time is linear in the samples.
     """
@@ -25,14 +25,18 @@ def deal(
 
     # Large groups go first, so that small ones can even out what they leave.
     by_group, ends = np.argsort(groups, kind="stable"), sizes.cumsum()
+    undealt = np.bincount(np.unique(groups * len(totals) + strata) % len(totals))
     large = np.flatnonzero(sizes > 1)
     for group in large[np.argsort(-sizes[large] * rng.uniform(0.5, 1.5, len(large)))]:
         members = by_group[ends[group] - sizes[group] : ends[group]]
         present, counts = np.unique(strata[members], return_counts=True)
-        fullness = held[:, present] @ (counts / totals[present] ** 2) / share
-        part = np.lexsort((held.sum(1) / share, fullness))[0]
-        if first_needs_all and not held[0, present].all():
+        fullness = (held[:, present] + counts / 2) @ (counts / totals[present] ** 2) / share
+        lacking = held[:, present] == 0
+        last_chance = (lacking & (undealt[present] <= lacking.sum(0))).any(1)
+        part = np.lexsort((held.sum(1) / share, fullness, ~last_chance))[0]
+        if first_needs_all and lacking[0].any():
             part = 0
+        undealt[present] -= 1
         parts[members] = part
         held[part, present] += counts
 

@@ -43,7 +43,8 @@ def probe_image(path: Path) -> tuple[tuple[int, ...], str | None]:
 
 def read_image(path: Path, side: int) -> tuple[np.ndarray, float | None]:
     """`pixels_of` a file that will be resized so that no side is over `side`."""
-    with Image.open(path, formats=_FORMATS) as image:
+    # Given a name, Pillow maps the file, and then scrambles a TIFF that is stored turned.
+    with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
         # A JPEG decodes much faster at a fraction of its size.
         image.draft(None, (_DRAFT_MARGIN * side,) * 2)
         deep = _is_deep_colour(image)

@@ -97,7 +97,7 @@ def _from_array(x: np.ndarray | Member, decoding: Decoding, name: str) -> Sample
 
 def _is_single(shape: tuple[int, ...], decoding: Decoding) -> bool:
     """Whether an array is one sample, with no batch axis."""
-    if not shape or exact_layout(shape[1:], decoding):
+    if shape and exact_layout(shape[1:], decoding):
         return False
     if exact_layout(shape, decoding):
         return True

@@ -115,23 +115,26 @@ def _strata(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
 
 def _units(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
     """Equal numbers for the samples that must stay together: groups, and exact copies."""
-    groups = np.arange(len(rows)) if dataset.groups is None else dataset.groups[rows]
+    own = np.arange(len(rows))
+    groups = own if dataset.groups is None else dataset.groups[rows]
     _, first, copies = np.unique(dataset.digests[rows], return_index=True, return_inverse=True)
     if len(first) == len(rows):
         return groups
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
+    # Where a few values make up a class, as with flags, its copies are no accident.
+    _, strata, totals = np.unique(_strata(dataset, rows), return_inverse=True, return_counts=True)
+    distinct = np.bincount(np.unique(np.c_[strata, copies], axis=0)[:, 0])
+    originals = np.where(
+        (distinct < np.minimum(_MIN_DISTINCT, totals / 2))[strata], own, first[copies]
+    )
     names, groups = np.unique(groups, return_inverse=True)
-    links = coo_array((np.ones(len(rows)), (groups, groups[first[copies]])), (len(names),) * 2)
+    links = coo_array((np.ones(len(rows)), (groups, groups[originals])), (len(names),) * 2)
     joined = connected_components(links, directed=False)[1][groups]
-    # Where a few values make up the data, such as flags or blank slices, copies are no accident.
-    sizes = np.bincount(joined)
-    if len(sizes) < _MIN_DISTINCT or sizes.max() > max(
-        len(rows) / 4, 2 * np.bincount(groups).max()
-    ):
-        return groups
-    return joined
+    # Nor is a blank slice that every patient has a reason to make them all one.
+    chained = np.bincount(joined).max() > max(len(rows) / 2, 2 * np.bincount(groups).max())
+    return groups if chained and dataset.groups is not None else joined
 
 
 def _unit_name(dataset: Dataset) -> str:

@@ -72,12 +72,14 @@ class Cache:
     def __init__(self, source: Path, files: Iterable[Path | str], settings: object) -> None:
         state = hashlib.sha256()
         self.source_bytes = 0
-        for file in files:
-            stat = Path(file).stat()
+        for file in map(Path, files):
+            stat = file.stat()
             self.source_bytes += stat.st_size
             # The change time also moves when a copy keeps the modification time.
             state.update(
-                ascii((str(file), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode()
+                ascii(
+                    (str(file.absolute()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+                ).encode()
             )
         slot = hashlib.sha256(ascii((_CACHE_FORMAT, source.resolve(), settings)).encode())
         self._slot = slot.hexdigest()[:24]
