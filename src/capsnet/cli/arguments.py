@@ -20,7 +20,7 @@ _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 
 def keywords(options: object) -> dict[str, Any]:
     """An options dataclass as the keywords of its command's function."""
-    fields = dict(vars(options))
+    fields = {} if options is None else dict(vars(options))
     if "model_options" in fields:
         given = fields["model_options"].items()
         fields["model_options"] = {name.replace("-", "_"): _typed(text) for name, text in given}

@@ -17,7 +17,7 @@ def train(
     data: Data,
     /,
     *,
-    options: Annotated[TrainOptions, FLAT],
+    options: Annotated[TrainOptions | None, FLAT] = None,
     config: Config = None,
 ) -> None:
     run = capsnet.train(data, **keywords(options))
@@ -32,7 +32,7 @@ def evaluate(
     data: Data,
     /,
     *,
-    options: Annotated[EvalOptions, FLAT],
+    options: Annotated[EvalOptions | None, FLAT] = None,
     as_json: Annotated[bool, Parameter(name="--json", negative=(), help="Print JSON.")] = False,
     config: Config = None,
 ) -> None:
@@ -50,9 +50,10 @@ def predict(
     inputs: Annotated[list[str], Parameter(help="Files, folders, manifests or array files.")],
     /,
     *,
-    options: Annotated[PredictOptions, FLAT],
+    options: Annotated[PredictOptions | None, FLAT] = None,
     config: Config = None,
 ) -> None:
+    options = options or PredictOptions()
     predictor = capsnet.load(model, options.device)
     writer = csv.writer(sys.stdout, lineterminator="\n")
     for index, batch in enumerate(predictor.stream(inputs, options.batch_size, one_off=True)):

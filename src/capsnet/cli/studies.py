@@ -11,7 +11,7 @@ def compare(
     data: Data,
     /,
     *,
-    options: Annotated[CompareOptions, FLAT],
+    options: Annotated[CompareOptions | None, FLAT] = None,
     config: Config = None,
 ) -> None:
     print(capsnet.compare(data, **keywords(options)).text())

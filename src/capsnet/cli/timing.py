@@ -7,5 +7,5 @@ from capsnet.cli.arguments import FLAT, Config, keywords
 from capsnet.options.bench import BenchOptions
 
 
-def bench(*, options: Annotated[BenchOptions, FLAT], config: Config = None) -> None:
+def bench(*, options: Annotated[BenchOptions | None, FLAT] = None, config: Config = None) -> None:
     print(capsnet.bench(**keywords(options)).text())

@@ -1,7 +1,10 @@
 """Scoring a saved model."""
 
 import base64
+import hashlib
 import zlib
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,16 +28,9 @@ def evaluate(model: ModelSource, data: Any, **options: Any) -> dict[str, Any]:
     """
     chosen = parse_options(EvalOptions, options)
     predictor = as_predictor(model, chosen.device)
-    columns = predictor.origin.get("columns", {})
-    reading = DataOptions(
-        task=predictor.model.config.task,
-        layout=chosen.layout,
-        target=chosen.target or columns.get("target"),
-        group=columns.get("group"),
-    )
-    dataset = load_dataset(data, reading, decoding=predictor.decoding)
+    dataset = _read_as_trained(predictor, data, chosen)
     say(dataset.describe())
-    split, indices = "all", np.arange(len(dataset.y))
+    split, indices = "all", np.arange(len(dataset))
     if chosen.split == "test":
         split, indices = _test_samples(predictor, dataset)
     targets = _as_model_targets(predictor, dataset, indices)
@@ -44,20 +40,40 @@ def evaluate(model: ModelSource, data: Any, **options: Any) -> dict[str, Any]:
 
 def describe_origin(dataset: Dataset, split: Split, options: DataOptions) -> dict[str, Any]:
     """What a model file needs to know its data again, and to find its test samples there."""
-    tested = np.packbits(np.isin(np.arange(len(dataset.y)), split.test))
+    order, fingerprint = _by_content(dataset)
+    tested = np.packbits(np.isin(order, split.test))
     return {
         "data": dataset.name,
-        "columns": {"target": options.target, "group": options.group},
-        "fingerprint": dataset.fingerprint(),
+        "target": options.target,
+        "group": options.group,
+        "fingerprint": fingerprint,
         "test_mask": base64.b64encode(zlib.compress(tested.tobytes())).decode(),
     }
 
 
+def _by_content(dataset: Dataset) -> tuple[np.ndarray, str]:
+    """An order of the samples and a hash of them, which survive sorting and relabelling."""
+    order = dataset.digests.argsort(kind="stable")
+    return order, hashlib.sha256(dataset.digests[order].tobytes()).hexdigest()
+
+
+def _read_as_trained(predictor: Predictor, data: Any, options: EvalOptions) -> Dataset:
+    target = options.target or predictor.origin.get("target")
+    reading = DataOptions(task=predictor.model.config.task, layout=options.layout, target=target)
+    if group := predictor.origin.get("group"):
+        # Named, the column is not mistaken for a target. New data need not have it.
+        with suppress(CapsnetError):
+            return load_dataset(data, replace(reading, group=group), decoding=predictor.decoding)
+    return load_dataset(data, reading, decoding=predictor.decoding)
+
+
 def _test_samples(predictor: Predictor, dataset: Dataset) -> tuple[str, np.ndarray]:
-    origin, samples = predictor.origin, len(dataset.y)
-    if origin.get("fingerprint") == dataset.fingerprint():
+    origin, samples = predictor.origin, len(dataset)
+    order, fingerprint = _by_content(dataset)
+    if origin.get("fingerprint") == fingerprint:
         mask = zlib.decompressobj().decompress(base64.b64decode(origin["test_mask"]), samples)
-        return "test", np.unpackbits(np.frombuffer(mask, np.uint8), count=samples).nonzero()[0]
+        tested = np.unpackbits(np.frombuffer(mask, np.uint8), count=samples)
+        return "test", np.sort(order[tested > 0])
     if dataset.given_split is not None and (dataset.given_split == "test").any():
         return "test", (dataset.given_split == "test").nonzero()[0]
     if origin.get("data") == dataset.name:
