@@ -1,5 +1,6 @@
 """Choosing between an operation's reference and its kernel."""
 
+from collections.abc import Sequence
 from typing import Literal, get_args
 
 import torch
@@ -8,6 +9,11 @@ from torch import Tensor
 from capsnet.errors import CapsnetError, unknown_name
 
 Backend = Literal["auto", "reference", "cpu", "gpu"]
+
+LANES = 16
+"""The floats in one vector of a CPU kernel."""
+PANEL = 64
+"""The convolution kernels work on this many channels at a time, and pad other counts."""
 
 
 def check_backend(backend: str) -> None:
@@ -54,3 +60,12 @@ def full_precision(tensor: Tensor) -> Tensor:
     if narrowed and device != "meta" and torch.is_autocast_enabled(device):
         return tensor.float()
     return tensor
+
+
+def differentiable_gradients(
+    outputs: Sequence[Tensor], grads: Sequence[Tensor], inputs: Sequence[Tensor]
+) -> list[Tensor | None]:
+    """Gradients that can be differentiated again. Kernels leave that case to their reference."""
+    wanted = [tensor for tensor in inputs if tensor.requires_grad]
+    found = iter(torch.autograd.grad(outputs, wanted, grads, create_graph=True, allow_unused=True))
+    return [next(found) if tensor.requires_grad else None for tensor in inputs]

@@ -1,13 +1,21 @@
-"""A drop-in convolution layer on the tuned CPU path."""
+"""A convolution layer on the tuned CPU path."""
+
+import math
 
 import torch
 from torch import Tensor, nn
 
+from capsnet.errors import require_positive
 from capsnet.kernels.backend import Backend, check_backend
+from capsnet.kernels.convolution import conv2d
 
 
-class FastConv2d(nn.Conv2d):
-    """`torch.nn.Conv2d`, optionally followed by ReLU, that takes a CPU kernel where one pays."""
+class FastConv2d(nn.Module):
+    """A 2-D convolution, optionally followed by ReLU, that takes a CPU kernel where one pays.
+
+    It computes and is initialised like `torch.nn.Conv2d`. The weight is stored as
+    [out, height, width, in], since fused Adam copies any gradient that has channels-last strides.
+    """
 
     def __init__(
         self,
@@ -20,11 +28,27 @@ class FastConv2d(nn.Conv2d):
         relu: bool = False,
         backend: Backend = "auto",
     ) -> None:
-        super().__init__(in_channels, out_channels, kernel_size, stride, padding)
+        super().__init__()
+        require_positive(
+            in_channels=in_channels,
+            out_channels=out_channels,
+            kernel_size=kernel_size,
+            stride=stride,
+        )
         check_backend(backend)
-        self.relu, self.backend = relu, backend
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.stride, self.padding, self.relu, self.backend = stride, padding, relu, backend
+        bound = 1 / math.sqrt(in_channels * kernel_size**2)
+        shape = (out_channels, kernel_size, kernel_size, in_channels)
+        self.weight = nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(out_channels).uniform_(-bound, bound))
 
     def forward(self, x: Tensor) -> Tensor:
-        maps = super().forward(x)
-        return maps.relu() if self.relu else maps
+        weight = self.weight.permute(0, 3, 1, 2)
+        return conv2d(x, weight, self.bias, self.stride, self.padding, self.relu, self.backend)
+
+    def extra_repr(self) -> str:
+        outputs, size, _, inputs = self.weight.shape
+        return (
+            f"{inputs}, {outputs}, kernel_size={size}, stride={self.stride}, "
+            f"padding={self.padding}, relu={self.relu}"
+        )

@@ -6,12 +6,16 @@ import torch
 from torch import Tensor, nn
 
 from capsnet.errors import CapsnetError, require_positive
-from capsnet.kernels.backend import Backend, full_precision
+from capsnet.kernels.backend import Backend, full_precision, use_cpu_kernel
 from capsnet.routing.algorithm import Capsules, LayerShape, Routing, register, without_autocast
 from capsnet.routing.connectivity import AllToAll, Connectivity, Shared
-from capsnet.routing.dynamic_routing import reference
+from capsnet.routing.dynamic_routing import fused, reference
 from capsnet.routing.squash import lengths
 from capsnet.routing.votes import check_shapes
+
+# With fewer vote entries the kernel's fixed cost outweighs its gain, and with fewer samples too
+# many of its lanes idle.
+_FEW_VOTES, _FEW_SAMPLES = 500_000, 4
 
 
 @overload
@@ -72,7 +76,16 @@ def dynamic(
     if bias is not None and bias.shape != expected:
         raise CapsnetError(f"Expected a bias of shape {list(expected)}, got {list(bias.shape)}.")
     poses, weight = full_precision(poses), full_precision(weight)
+    bias = weight.new_zeros(expected) if bias is None else full_precision(bias)
+    if iterations == 1 and poses.shape[1] > weight.shape[0] and not return_couplings:
+        # Uniform couplings are linear, so children that share matrices can be added up first.
+        poses = poses.unflatten(1, (-1, weight.shape[0])).sum(1)
+    samples, children, _ = poses.shape
+    pays = samples > _FEW_SAMPLES and samples * children * bias.numel() > _FEW_VOTES
+    obstacle = "never stores couplings" if return_couplings else ""
     with without_autocast(poses):
+        if use_cpu_kernel(backend, poses, weight, bias, pays=pays, obstacle=obstacle):
+            return fused.route(poses, weight, bias, iterations, leaky)[0]
         parents, couplings = reference.route(poses, weight, bias, iterations, leaky)
     return (parents, couplings) if return_couplings else parents
 

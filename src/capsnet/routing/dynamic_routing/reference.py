@@ -8,7 +8,7 @@ from capsnet.routing.votes import compute_votes
 
 
 def route(
-    poses: Tensor, weight: Tensor, bias: Tensor | None, iterations: int, leaky: bool
+    poses: Tensor, weight: Tensor, bias: Tensor, iterations: int, leaky: bool
 ) -> tuple[Tensor, Tensor]:
     """Parent poses [B, J, D] and each round's couplings [rounds, B, I, J]."""
     votes = compute_votes(poses, weight).transpose(1, 2).contiguous()  # [B, J, I, D]
@@ -19,7 +19,7 @@ def route(
         couplings = F.pad(logits, (0, 0, 0, 1)).softmax(1)[:, :-1] if leaky else logits.softmax(1)
         history.append(couplings)
         sums = (couplings.unsqueeze(2) @ votes).squeeze(2)
-        parents = squash(sums if bias is None else sums + bias)
+        parents = squash(sums + bias)
         if step + 1 < iterations:
             logits = logits + (votes @ parents.unsqueeze(3)).squeeze(3)
     return parents, stack(history).transpose(2, 3)
