@@ -9,9 +9,6 @@ from torch import Tensor, nn
 from capsnet.errors import require_positive
 from capsnet.nn.normalisation import BatchNorm
 
-LARGEST_GRID = 64
-"""The stem halves its input until at most this many positions are left."""
-
 Steps = tuple[int, ...]
 
 
@@ -47,10 +44,12 @@ class ConvStem(nn.Module):
         self.is_signal = len(shape) == 2
         grid = (1, shape[1]) if self.is_signal else tuple(shape[1:])
         self.layout = torch.channels_last if len(grid) == 2 else torch.channels_last_3d
-        steps = _plan_steps(grid)
-        stages = 3 if len(steps) > 3 and len(grid) == 2 and min(grid) > 1 else 2
+        # Either way the last layer sees about the whole input, and so can tell where a feature is.
+        is_line = max(grid) == math.prod(grid)
+        reach, factor, largest = (9, 4, 16) if is_line else (3, 2, 64)
+        steps = _plan_steps(grid, factor, largest)
+        stages = 3 if len(steps) > 3 and len(grid) == 2 and not is_line else 2
         steps += [(1,) * len(grid)] * (stages - len(steps))
-        reach = 9 if sum(size > 1 for size in grid) == 1 else 3
         kernel = tuple(reach if size > 1 else 1 for size in grid)
         entry = steps[:-stages] or [(1,) * len(grid)]
 
@@ -73,13 +72,11 @@ class ConvStem(nn.Module):
         return maps.squeeze(2) if self.is_signal else maps
 
 
-def _plan_steps(grid: tuple[int, ...]) -> list[Steps]:
-    """The factors by which each axis shrinks, step by step. Short axes wait for long ones."""
+def _plan_steps(grid: tuple[int, ...], factor: int, largest: int) -> list[Steps]:
+    """How each axis shrinks, step by step, to `largest` positions. Short axes wait for long ones."""
     steps = []
-    while math.prod(grid) > LARGEST_GRID:
-        halved = [2 * size > max(grid) for size in grid]
-        factor = 4 if sum(size > 1 for size in grid) == 1 else 2
-        steps.append(tuple(factor if each else 1 for each in halved))
+    while math.prod(grid) > largest:
+        steps.append(tuple(factor if factor * size > max(grid) else 1 for size in grid))
         grid = tuple(math.ceil(size / step) for size, step in zip(grid, steps[-1], strict=True))
     return steps
 

@@ -12,8 +12,8 @@ from capsnet.nn.normalisation import BatchNorm
 from capsnet.routing.algorithm import Capsules
 from capsnet.routing.squash import lengths, squash
 
-VOTE_GAIN = 6.0
-SUM_GAIN = 3.0
+VOTE_GAIN = 8.0
+SUM_GAIN = 2.0
 
 
 class CapsuleHead(nn.Module):
