@@ -1,0 +1,39 @@
+"""Options for comparing models."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from capsnet.errors import require_positive
+from capsnet.options.data import DataOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareOptions(DataOptions):
+    """Which models to compare, and on how many runs. Each keeps its own recipe."""
+
+    models: str | None = None
+    """Models joined by commas, such as capsnet,capsnet:uniform,cnn:width=64. After a colon comes
+    a routing algorithm or any option=value. By default a capsule model and its controls."""
+    out: Path | None = None
+    """The folder for report.html and results.json. By default runs/DATA-compare."""
+    epochs: int | None = None
+    """Passes over the training split, for every model. By default the first one's recipe decides."""
+    seeds: int | None = None
+    """How many times each model is trained on each split. By default the data's size decides."""
+    folds: int | None = None
+    """Folds of cross-validation, or 1 for a single split. By default 5 on a small set that came
+    with no test split."""
+    seed: int = 0
+    """Decides the splits, and is the first of the seeds."""
+    batch_size: int | None = None
+    """The most samples in one step, for every model. Lower it if memory runs short."""
+    backbone: str | None = None
+    """A pretrained timm model, such as resnet18.a1_in1k, for every model that takes one."""
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:1 or mps."""
+    quiet: bool = False
+    """Show no progress. Warnings still appear."""
+
+    def __post_init__(self) -> None:
+        counts = {"seeds": self.seeds, "folds": self.folds}
+        require_positive(**{name: count for name, count in counts.items() if count is not None})

@@ -1,0 +1,74 @@
+"""Line charts. Names stay out of them: the page sets those as text, in its own legend."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from capsnet.report.results import data_uri
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444")
+MUTED = "#5d6878"
+STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "capsnet",
+    "text.parse_math": False,
+    "font.family": "sans-serif",
+    "font.sans-serif": ["Helvetica", "Arial", "DejaVu Sans"],
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.spines.left": False,
+    "axes.edgecolor": "#c5ccd6",
+    "axes.labelcolor": MUTED,
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "grid.color": "#e8ebf0",
+    "xtick.color": MUTED,
+    "ytick.color": MUTED,
+    "ytick.left": False,
+}
+
+
+@dataclass(frozen=True)
+class Line:
+    """Values along x, inside a band. None leaves a gap."""
+
+    colour: str
+    x: Sequence[float]
+    value: Sequence[float | None]
+    low: Sequence[float | None]
+    high: Sequence[float | None]
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def line_chart(lines: Sequence[Line], axis: str, *, percent: bool) -> str:
+    """An SVG image, as a data URI."""
+    with matplotlib.rc_context(STYLE):
+        figure = Figure(figsize=(4.2, 2.5), layout="constrained")
+        axes = figure.subplots()
+        for line in lines:
+            value, low, high = np.array([line.value, line.low, line.high], float)
+            marker = "o" if len(line.x) <= 20 else None
+            axes.fill_between(line.x, low, high, color=line.colour, alpha=0.13, linewidth=0)
+            axes.plot(line.x, value, color=line.colour, linewidth=1.7, marker=marker, markersize=3)
+        positions = sorted({x for line in lines for x in line.x})
+        if len(positions) <= 9:
+            axes.set_xticks(positions, [f"{x:g}" for x in positions])
+        else:
+            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        if percent:
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.set_xlabel(axis)
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+    return data_uri("image/svg+xml", buffer.getvalue())

@@ -1,0 +1,72 @@
+"""Changes to test images, to see how a model copes with what it was not trained on."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+UNCHANGED = "unchanged"
+ANGLES = (-90, -45, -20, 0, 20, 45, 90, 135, 180)
+SCALES = (0.5, 0.75, 1, 1.25, 1.5)
+SHIFTS = (0, 0.07, 0.14, 0.21, 0.28)
+"""As shares of the width."""
+BRIGHTNESS = (0.1, 0.25, 0.5, 0.75, 1)
+
+Change = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One kind of change at several amounts, of which `neutral` changes nothing."""
+
+    name: str
+    title: str
+    axis: str
+    amounts: tuple[float, ...]
+    neutral: float
+    change: Callable[[float, Tensor], Tensor]
+
+    def conditions(self) -> dict[str, Change]:
+        names = (UNCHANGED if x == self.neutral else f"{self.name} {x:g}" for x in self.amounts)
+        return {name: partial(self.change, x) for name, x in zip(names, self.amounts, strict=True)}
+
+
+def image_sweeps(width: int, black: float) -> list[Sweep]:
+    # Whole pixels, so that a shift brings no blur with it.
+    pixels = tuple(sorted({round(share * width) for share in SHIFTS}))
+
+    def darken(brightness: float, x: Tensor) -> Tensor:
+        return black + brightness * (x - black)
+
+    return [
+        Sweep("rotate", "Rotated", "Degrees counter-clockwise", ANGLES, 0, rotate),
+        Sweep("scale", "Scaled", "Size, times the original", SCALES, 1, scale),
+        Sweep("shift", "Shifted", "Pixels to the right", pixels, 0, shift),
+        Sweep("brightness", "Darkened", "Brightness, times the original", BRIGHTNESS, 1, darken),
+    ]
+
+
+def rotate(degrees: float, x: Tensor) -> Tensor:
+    """About the centre, counter-clockwise as seen."""
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    aspect = x.shape[2] / x.shape[3]
+    return _warp(x, [[cos, -sin * aspect, 0], [sin / aspect, cos, 0]])
+
+
+def scale(factor: float, x: Tensor) -> Tensor:
+    return _warp(x, [[1 / factor, 0, 0], [0, 1 / factor, 0]])
+
+
+def shift(pixels: float, x: Tensor) -> Tensor:
+    return _warp(x, [[1, 0, -2 * pixels / x.shape[3]], [0, 1, 0]])
+
+
+def _warp(x: Tensor, source: list[list[float]]) -> Tensor:
+    """`source` maps each output position to the input, both on -1..1. Edges are repeated."""
+    matrices = torch.tensor(source, dtype=x.dtype).expand(len(x), 2, 3)
+    grid = F.affine_grid(matrices, list(x.shape), align_corners=False)
+    return F.grid_sample(x, grid, padding_mode="border", align_corners=False)

@@ -1,0 +1,107 @@
+"""The models of a comparison, as `--models` names them."""
+
+import json
+import re
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from capsnet.errors import CapsnetError, unknown_name
+from capsnet.models import list_models, model_options
+from capsnet.options.compare import CompareOptions
+from capsnet.options.data import DataOptions
+from capsnet.options.training import TrainOptions
+
+MNIST_SETS = ("mnist", "mnist-5k")
+MNIST_MODELS = "capsnet,cnn"
+DEFAULT_MODELS = "compact-capsnet,compact-capsnet:uniform,cnn"
+SHARED_OPTIONS = (*(field.name for field in fields(DataOptions)), "batch_size", "device", "quiet")
+RECIPE_OPTIONS = ("batch_size", "learning_rate", "augment")
+NAMED_MODEL_OPTIONS = ("routing", "iterations", "backbone")
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """A model, or a variant of one, with how it is trained."""
+
+    name: str
+    options: TrainOptions
+
+    @property
+    def slug(self) -> str:
+        return file_name(self.name)
+
+    @property
+    def description(self) -> str:
+        if changes := self.options.all_model_options():
+            listed = ", ".join(f"{name}={value}" for name, value in changes.items())
+            return f"{self.options.model} with {listed}"
+        return list_models()[self.options.model].rstrip(".")
+
+    def identity(self, **changes: Any) -> TrainOptions:
+        """Equal for two entrants that differ only in how they were spelt."""
+        resolved = model_options(self.options.model) | self.options.all_model_options() | changes
+        unnamed: dict[str, Any] = dict.fromkeys(NAMED_MODEL_OPTIONS)
+        return replace(self.options, model_options=resolved, **unnamed)
+
+
+def file_name(text: str) -> str:
+    return re.sub(r"[^\w.=-]+", "-", text).strip(".-")
+
+
+def choose_entrants(data: Any, options: CompareOptions) -> list[Entrant]:
+    models = options.models
+    if models is None:
+        models = MNIST_MODELS if isinstance(data, str) and data in MNIST_SETS else DEFAULT_MODELS
+    entrants: list[Entrant] = []
+    for name in map(str.strip, models.split(",") if isinstance(models, str) else models):
+        entrant = Entrant(name, _parse(name, options))
+        for other in entrants:
+            if other.identity() == entrant.identity():
+                raise CapsnetError(
+                    f"Expected different models, but {other.name!r} and {name!r} are the same. "
+                    "To train a model several times, use --seeds."
+                )
+        entrants.append(entrant)
+    if not entrants:
+        raise CapsnetError("Expected at least one model, such as compact-capsnet,cnn, got none.")
+    if options.backbone and all(each.options.backbone != options.backbone for each in entrants):
+        raise CapsnetError(
+            f"None of the models takes --backbone {options.backbone}. compact-capsnet and cnn do."
+        )
+    return entrants
+
+
+def routing_controls(entrants: list[Entrant]) -> dict[str, str]:
+    """Each routed model's name, to that of the same model with uniform couplings."""
+    uniform = [each for each in entrants if each.options.routing == "uniform"]
+    unrouted = {"routing": None, "iterations": None}
+    return {
+        routed.name: control.name
+        for routed in entrants
+        for control in uniform
+        if routed not in uniform and routed.identity(**unrouted) == control.identity(**unrouted)
+    }
+
+
+def _parse(name: str, shared: CompareOptions) -> TrainOptions:
+    model, *changes = name.split(":")
+    own = model_options(model)
+    chosen = {option: getattr(shared, option) for option in (*SHARED_OPTIONS, "epochs", "seed")}
+    chosen |= {"backbone": shared.backbone if "backbone" in own else None, "model_options": {}}
+    for change in changes:
+        option, text = change.split("=", 1) if "=" in change else ("routing", change)
+        option = option.replace("-", "_")
+        if option not in (*own, *RECIPE_OPTIONS):
+            raise unknown_name(f"option of {model}", option, (*own, *RECIPE_OPTIONS))
+        named = option in (*RECIPE_OPTIONS, *NAMED_MODEL_OPTIONS)
+        (chosen if named else chosen["model_options"])[option] = _value(text)
+    if not isinstance(chosen.get("augment", True), bool):
+        raise CapsnetError(f"Expected augment=true or augment=false, got {name!r}.")
+    return TrainOptions(model=model, **chosen)
+
+
+def _value(text: str) -> Any:
+    try:
+        return json.loads(text.lower())
+    except ValueError:
+        return text
