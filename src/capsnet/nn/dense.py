@@ -10,11 +10,15 @@ from capsnet.routing.algorithm import Capsules, LayerShape, create_routing
 from capsnet.routing.connectivity import AllToAll, Shared
 
 
-def unpack(children: Capsules | Tensor, dim: int) -> tuple[Tensor, Tensor | None]:
+def unpack(
+    children: Capsules | Tensor, dim: int, types: int | None
+) -> tuple[Tensor, Tensor | None]:
     """Poses [B, P * T, dim] and activations [B, P * T], from a layer's output or bare poses."""
     poses, activations = (children, None) if isinstance(children, Tensor) else children[:2]
     if poses.ndim < 3 or poses.shape[-1] != dim:
         raise CapsnetError(f"Expected poses [B, ..., types, {dim}], got {list(poses.shape)}.")
+    if poses.ndim > 3 and types not in (None, poses.shape[-2]):
+        raise CapsnetError(f"Expected {types} child types at each position, got {poses.shape[-2]}.")
     return poses.flatten(1, -2), None if activations is None else activations.flatten(1)
 
 
@@ -51,5 +55,6 @@ class DenseCapsules(nn.Module):
 
     def forward(self, children: Capsules | Tensor, return_couplings: bool = False) -> Capsules:
         """Poses [B, ..., in_dim] to poses [B, out_capsules, out_dim]."""
-        poses, activations = unpack(children, self.in_dim)
+        shared = isinstance(self.connectivity, Shared)
+        poses, activations = unpack(children, self.in_dim, len(self.weight) if shared else None)
         return self.routing(poses, activations, self.weight, self.connectivity, return_couplings)

@@ -20,7 +20,12 @@ def as_targets(labels: Tensor, scores: Tensor) -> Tensor:
             f"Expected integer labels {list(scores.shape[:1])} or targets {list(scores.shape)}, "
             f"got {labels.dtype} {list(labels.shape)}."
         )
-    return F.one_hot(labels.long(), scores.shape[1]).to(scores.dtype)
+    try:
+        return F.one_hot(labels.long(), scores.shape[1]).to(scores.dtype)
+    except RuntimeError as error:
+        raise CapsnetError(
+            f"Expected labels from 0 to {scores.shape[1] - 1}, got {labels.min()} to {labels.max()}."
+        ) from error
 
 
 def margin_loss(
