@@ -140,15 +140,6 @@ def store(builder: Any, pointer: Any, index: Any, value: Any) -> None:
     builder.store(value, _slot(builder, pointer, index), align=4)
 
 
-@_instruction(types.void, _pointer)
-def prefetch(builder: Any, pointer: Any) -> None:
-    """Ask for a cache line. Never faults."""
-    word = ir.IntType(32)
-    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
-    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    builder.call(function, [builder.bitcast(pointer, cgutils.voidptr_t), word(0), word(2), word(1)])
-
-
 @_instruction(_vector, _vector)
 def broadcast(builder: Any, value: Any) -> Any:
     return value
@@ -192,6 +183,24 @@ def exp(builder: Any, x: Any) -> Any:
     result = builder.fmul(series, builder.bitcast(power, _FLOATS))
     negligible = builder.fcmp_ordered("<", x, _FLOATS([-60.0] * LANES))
     return builder.select(negligible, _FLOATS(None), result)
+
+
+@_instruction(types.float32, _vector)
+def total(builder: Any, x: Any) -> Any:
+    """The sum of the lanes."""
+    return _fold(builder, x, builder.fadd)
+
+
+@_instruction(types.float32, _vector)
+def largest(builder: Any, x: Any) -> Any:
+    return _fold(builder, x, lambda a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a))
+
+
+def _fold(builder: Any, x: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    for bit in reversed(range(LANES.bit_length() - 1)):
+        partners = _INTEGERS([lane ^ (1 << bit) for lane in range(LANES)])
+        x = combine(x, builder.shuffle_vector(x, x, partners))
+    return builder.extract_element(x, ir.IntType(32)(0))
 
 
 @_instruction(_vector, _pointer)

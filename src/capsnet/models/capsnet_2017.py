@@ -47,6 +47,7 @@ class CapsNet(Model):
             primary_dim,
             self.readout.capsules,
             class_dim,
+            init_std=0.05,
             routing=routing,
             iterations=iterations,
             leaky=leaky,

@@ -1,7 +1,7 @@
 """What every model offers."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -46,6 +46,8 @@ class ModelConfig:
 class Model(nn.Module):
     """A registered model. Its options are the keyword-only arguments of its constructor."""
 
+    defaults: ClassVar[dict[str, Any]] = {}
+    """Options in which a subclass differs from the constructor that it inherits."""
     reconstruction_weight = 0.0
 
     def __init__(self, config: ModelConfig) -> None:

@@ -32,7 +32,8 @@ def model_options(name: str) -> dict[str, Any]:
     if name not in _MODELS:
         raise unknown_name("model", name, _MODELS)
     parameters = inspect.signature(_MODELS[name]).parameters.values()
-    return {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
+    options = {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
+    return options | _MODELS[name].defaults
 
 
 def create_model(

@@ -5,17 +5,23 @@ from capsnet.nn.decoder import MaskedDecoder
 from capsnet.nn.dense import DenseCapsules
 from capsnet.nn.head import CapsuleHead
 from capsnet.nn.losses import margin_loss, spread_loss, spread_margin
+from capsnet.nn.matrix import ClassMatrixCapsules, ConvMatrixCapsules, PrimaryMatrixCapsules
 from capsnet.nn.primary import PrimaryCapsules
+from capsnet.nn.windowed import ConvCapsules
 from capsnet.routing.algorithm import Capsules
 from capsnet.routing.squash import lengths, squash
 
 __all__ = [
     "CapsuleHead",
     "Capsules",
+    "ClassMatrixCapsules",
+    "ConvCapsules",
+    "ConvMatrixCapsules",
     "DenseCapsules",
     "FastConv2d",
     "MaskedDecoder",
     "PrimaryCapsules",
+    "PrimaryMatrixCapsules",
     "lengths",
     "margin_loss",
     "spread_loss",

@@ -10,7 +10,7 @@ from importlib import import_module
 from capsnet.routing.algorithm import Capsules, LayerShape, Routing, list_algorithms, register
 from capsnet.routing.connectivity import AllToAll, Connectivity, Shared, Windows
 from capsnet.routing.dynamic_routing import dynamic
-from capsnet.routing.votes import compute_votes
+from capsnet.routing.votes import compute_votes, sum_votes
 
 # An algorithm registers itself when its file is imported.
 for _module in pkgutil.iter_modules(__path__):
@@ -28,4 +28,5 @@ __all__ = [
     "dynamic",
     "list_algorithms",
     "register",
+    "sum_votes",
 ]

@@ -1,6 +1,7 @@
 """The contract that every routing algorithm keeps, and their registry."""
 
 import inspect
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
-from capsnet.errors import unknown_name
+from capsnet.errors import CapsnetError, unknown_name
 from capsnet.kernels.backend import Backend, check_backend, full_precision
 from capsnet.routing.connectivity import Connectivity
 from capsnet.routing.votes import check_shapes
@@ -42,6 +43,7 @@ class Routing(nn.Module):
 
     uses_activations: ClassVar[bool] = False
     """Whether children's activations count. If not, a pose's length stands for presence."""
+    has_kernel: ClassVar[bool] = False
 
     def __init__(self, shape: LayerShape, *, backend: Backend = "auto") -> None:
         super().__init__()
@@ -59,6 +61,8 @@ class Routing(nn.Module):
         """Poses [B, P * T, K] and activations [B, P * T] to parents [B * Q, J, D]."""
         check_shapes(poses, weight)
         connectivity.check(poses.shape[1], weight.shape[0])
+        if self.backend in ("cpu", "gpu") and not self.has_kernel:
+            raise CapsnetError(f"{type(self).__name__} has no kernel. Use backend='auto'.")
         poses, weight = full_precision(poses), full_precision(weight)
         if activations is None:
             activations = poses.new_ones(poses.shape[:2])
@@ -75,7 +79,15 @@ class Routing(nn.Module):
         connectivity: Connectivity,
         return_couplings: bool,
     ) -> Capsules:
+        """The same as `forward`, with the shapes checked and activations filled in."""
         raise NotImplementedError
+
+    def init_std(self, children: int, parents: int, dim: int, columns: int) -> float:
+        """The scale of vote matrices [dim, columns] at which a stack of layers stays alive."""
+        if self.uses_activations:  # Parents are means of votes, each twice the size of its pose.
+            return 2 / math.sqrt(columns)
+        # Parents are squashed sums, which come to three times the length of a child.
+        return 3 * parents / math.sqrt(children * dim)
 
 
 def without_autocast(tensor: Tensor) -> AbstractContextManager[Any]:

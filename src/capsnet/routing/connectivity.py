@@ -31,9 +31,17 @@ class AllToAll:
         """Softmax of `logits` [B * Q, I, J] over all the parents that see each child."""
         return logits.softmax(-1)
 
-    def table(self, children: int, matrices: int) -> Tensor:
-        """[Q, N]: the child position in each of a parent position's slots, or -1 for padding."""
-        return torch.arange(children // matrices)[None]
+    def viewers(self, children: int, matrices: int) -> Tensor:
+        """[P, offsets]: the parent position that sees each child position at each offset, or -1."""
+        return torch.zeros(children // matrices, 1, dtype=torch.int64)
+
+    def children_per_position(self, children: int) -> float:
+        """The children that some parent sees, divided by the number of parent positions."""
+        return children
+
+    @property
+    def parent_positions(self) -> int:
+        return 1
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,10 @@ class Windows:
     def parent_grid(self) -> tuple[int, ...]:
         axes = zip(self.grid, self.kernel_size, self.stride, self.padding, strict=True)
         return tuple((size + 2 * pad - kernel) // step + 1 for size, kernel, step, pad in axes)
+
+    @property
+    def parent_positions(self) -> int:
+        return math.prod(self.parent_grid)
 
     def check(self, children: int, matrices: int) -> None:
         if min(self.parent_grid) < 1:
@@ -93,10 +105,27 @@ class Windows:
         total = blank.scatter_add(1, index, (per_slot - peak).exp()).gather(1, index)
         return (logits - (peak + total.log()).reshape(*logits.shape[:2], 1)).exp()
 
-    def table(self, children: int, matrices: int) -> Tensor:
-        return self._table()
+    def viewers(self, children: int, matrices: int) -> Tensor:
+        table = self._table()
+        parents = torch.arange(len(table))[:, None].expand_as(table)
+        blank = table.new_full((math.prod(self.grid) + 1, table.shape[1]), -1)
+        return blank.scatter(0, table + 1, parents)[1:]
+
+    def children_per_position(self, children: int) -> float:
+        axes = zip(
+            self.grid, self.parent_grid, self.kernel_size, self.stride, self.padding, strict=True
+        )
+        seen = math.prod(
+            sum(
+                (index + pad) % step < kernel and index + pad < (parents - 1) * step + kernel
+                for index in range(size)
+            )
+            for size, parents, kernel, step, pad in axes
+        )
+        return max(seen, 1) * children / math.prod(self.grid) / self.parent_positions
 
     def _table(self) -> Tensor:
+        """[Q, offsets]: the child position at each offset of each window, or -1 for padding."""
         positions = torch.arange(math.prod(self.grid)).view(self.grid)
         margins = [pad for pad in reversed(self.padding) for _ in range(2)]
         windows = torch.nn.functional.pad(positions, margins, value=-1)

@@ -23,3 +23,14 @@ def compute_votes(poses: Tensor, weight: Tensor) -> Tensor:
     types, _, _, columns = weight.shape
     rows = poses.unflatten(2, (-1, columns)).unflatten(1, (-1, types))
     return torch.einsum("bptrk,tjdk->bptjrd", rows, weight).flatten(4).flatten(1, 2)
+
+
+def sum_votes(poses: Tensor, weight: Tensor, shares: Tensor) -> Tensor:
+    """The sum over children of `shares` [B, I, J] times the votes, as [B, J, D]."""
+    types, _, _, columns = weight.shape
+    if poses.shape[1] == types:
+        return (shares.unsqueeze(3) * compute_votes(poses, weight)).sum(1)
+    # Children that share matrices add up before those are applied.
+    rows = poses.unflatten(2, (-1, columns)).unflatten(1, (-1, types))
+    pooled = torch.einsum("bptrk,bptj->btjrk", rows, shares.unflatten(1, (-1, types)))
+    return torch.einsum("btjrk,tjdk->bjrd", pooled, weight).flatten(2)

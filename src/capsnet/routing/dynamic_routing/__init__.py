@@ -94,6 +94,8 @@ def dynamic(
 class DynamicRouting(Routing):
     """Routing by agreement. Each window is routed on its own."""
 
+    has_kernel = True
+
     def __init__(
         self,
         shape: LayerShape,

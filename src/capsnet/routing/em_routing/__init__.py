@@ -1,0 +1,71 @@
+"""EM routing, as an algorithm for layers."""
+
+import torch
+from torch import Tensor, nn
+
+from capsnet.errors import CapsnetError, require_positive
+from capsnet.kernels.backend import Backend, use_cpu_kernel
+from capsnet.routing.algorithm import Capsules, LayerShape, Routing, register
+from capsnet.routing.connectivity import Connectivity
+from capsnet.routing.em_routing import fused, reference
+
+# With fewer vote entries, the kernel's fixed cost outweighs its gain.
+_FEW_VOTES = 20_000
+
+
+@register("em")
+class EMRouting(Routing):
+    """Each parent is a Gaussian fitted to its votes, and is active if they cluster tightly."""
+
+    uses_activations = True
+    has_kernel = True
+
+    def __init__(
+        self,
+        shape: LayerShape,
+        *,
+        iterations: int = 3,
+        variance_floor: float = 0.01,
+        inverse_temperature: float = 2.0,
+        sharpness: float = 1.0,
+        backend: Backend = "auto",
+    ) -> None:
+        super().__init__(shape, backend=backend)
+        require_positive(iterations=iterations)
+        if not min(variance_floor, inverse_temperature, sharpness) > 0:
+            raise CapsnetError(
+                "Expected variance_floor, inverse_temperature and sharpness above 0, got "
+                f"{variance_floor}, {inverse_temperature} and {sharpness}."
+            )
+        self.iterations, self.variance_floor = iterations, variance_floor
+        self.inverse_temperature, self.sharpness = inverse_temperature, sharpness
+        self.beta_u = nn.Parameter(torch.zeros(shape.parents))
+        self.beta_a = nn.Parameter(torch.zeros(shape.parents))
+
+    def route(
+        self,
+        poses: Tensor,
+        activations: Tensor,
+        weight: Tensor,
+        connectivity: Connectivity,
+        return_couplings: bool,
+    ) -> Capsules:
+        settings = reference.Settings(
+            self.iterations,
+            self.variance_floor,
+            self.inverse_temperature,
+            self.sharpness,
+            expected_mass=connectivity.children_per_position(poses.shape[1]) / weight.shape[1],
+        )
+        pays = poses.numel() * weight.shape[1] > _FEW_VOTES
+        obstacle = "never stores couplings" if return_couplings else ""
+        operands = (poses, activations, weight)
+        if use_cpu_kernel(self.backend, *operands, pays=pays, obstacle=obstacle):
+            kernel = fused.EStep(*operands, connectivity)
+            return Capsules(*reference.run_rounds(kernel, self.beta_u, self.beta_a, settings))
+        e_step = reference.EStep(*operands, connectivity)
+        parents = reference.run_rounds(e_step, self.beta_u, self.beta_a, settings)
+        return Capsules(*parents, torch.stack(e_step.assignments) if return_couplings else None)
+
+    def extra_repr(self) -> str:
+        return f"iterations={self.iterations}, backend={self.backend!r}"
