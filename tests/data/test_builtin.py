@@ -154,3 +154,11 @@ def test_svhn_calls_zero_ten(mirror, rng):
     digits = load_dataset("svhn")
     assert digits.y[:10].tolist() == [1, 2, 3, 4, 5, 6, 7, 8, 9, 0]
     assert np.array_equal(digits.x[4, 2], x[:, :, 2, 4])
+
+
+def test_a_built_in_set_is_evaluated_in_the_units_of_the_model(tmp_path, rng):
+    x, y = write_digits(tmp_path / "data" / "mnist", rng)
+    for raw in (x, x / 255):
+        own = load_dataset((raw, y))
+        digits = load_dataset("mnist", decoding=own.decoding)
+        assert torch.allclose(digits.batch(range(30)), own.batch(range(30)))

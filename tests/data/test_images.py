@@ -55,6 +55,15 @@ def test_16_bit_colour_keeps_its_low_byte(tmp_path, rng):
     )
 
 
+def test_16_bit_tiffs_that_pillow_misreads(tmp_path):
+    Image.fromarray(np.zeros((6, 8), np.uint16)).save(tmp_path / "film.tif", tiffinfo={262: 0})
+    assert (decoded(tmp_path / "film.tif") == 1).all()
+    Image.new("RGB", (8, 6)).save(planar := tmp_path / "planar.tif", tiffinfo={284: 2})
+    planar.write_bytes(planar.read_bytes().replace(b"\x08\x00" * 3, b"\x10\x00" * 3))
+    with pytest.raises(CapsnetError, match="separate planes"):
+        decoded(planar)
+
+
 def test_transparent_pixels_are_white(tmp_path):
     pixels = np.zeros((6, 8, 4), np.uint8)
     pixels[2, :, 3] = 255

@@ -86,8 +86,12 @@ def test_variations_alone_and_together_change_nothing(load, rng):
         (CLEAN.partition("\n")[0], "got none"),
         (CLEAN.encode("cp1252"), "CSV UTF-8"),
         (CLEAN.encode("utf-16"), "CSV UTF-8"),
+        (table("a,b", "1,0", "0,?"), r"'b' has '\?' on line 3"),
         (table("age,id", "1.5,1", "2.5,2"), "--target"),
         (table("label", "1.5", "2.5", "NA", "3.1"), "number on line 4"),
+        (table("label", "1", "2", "1", "NaN"), "'NaN' on line 5"),
+        (table("label", "1", "2", "1.0"), "look like one class"),
+        (table("label", "a;b", "c"), "--task multi-label"),
         (table("label", "a", "b", '"a, b"'), "--task multi-label"),
         (table("label", '"1,5"', '"2,5"'), "--task regression"),
         (table("label", "1,250", "2,500", separator=";"), "decimals or thousands"),
@@ -104,7 +108,7 @@ def test_faults_name_their_cause(load, content, message):
         (table("label", "a|b", "b", ""), {}),
         (table("label", "b; a", "b", ""), {}),
         (table("label", '"a, b"', "b", ""), {"task": "multi-label"}),
-        (table("a,b", "1,1", "0,1", "0,0"), {}),
+        (table("a,b", "1,1", "0,1.0E+00", "0,0"), {}),
         (table("a,b,age", "TRUE,yes,3", "FALSE,1.0,4", "0,No,5"), {"target": "a, B"}),
     ],
 )
@@ -134,3 +138,8 @@ def test_numbered_classes_and_a_chosen_group(load):
     assert "not used: 'site'" in load(content).describe()
     dataset = load(content, group="Site")
     assert dataset.labels == ["2", "7", "10"] and dataset.groups.tolist() == [0, 0, 1]
+
+
+def test_accents_in_paths_match_in_either_unicode_form(load, save_images):
+    pixels = save_images(["\u00e9.png", "u\u0308.png"])
+    assert np.array_equal(load("path,label\ne\u0301.png,a\n\u00fc.png,b").x[:, 0], pixels)

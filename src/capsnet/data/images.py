@@ -34,6 +34,13 @@ def probe_image(path: Path) -> tuple[tuple[int, ...], str | None]:
                 f"Expected one picture in {quoted(path)}, got several frames. Save each as its "
                 "own file, or save the stack as .npy or NIfTI."
             )
+        tags = getattr(image, "tag_v2", {})
+        planar = tags.get(ExifTags.Base.PlanarConfiguration) == 2 and len(image.getbands()) > 1
+        if planar and max(tags.get(ExifTags.Base.BitsPerSample, (8,))) > 8:
+            raise CapsnetError(  # which Pillow would misread without a word
+                f"{quoted(path)} stores 16-bit colour in separate planes. Save it with "
+                "interleaved channels, or as .npy."
+            )
         # PNG's own getexif decodes the pixels, and a TIFF's size is upright already.
         orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
         if orientation in _QUARTER_TURNS and image.format != "TIFF":
@@ -61,9 +68,12 @@ def read_image(path: Path, side: int) -> tuple[np.ndarray, float | None]:
 def pixels_of(image: Image.Image) -> tuple[np.ndarray, float | None]:
     """The upright grey or RGB pixels [C, H, W], and their white (None for values in own units)."""
     depth, mode = _bit_depth(image), "L" if _is_grey(image) else "RGB"
+    # Pillow inverts a TIFF whose zero is white only up to 8 bits.
+    negative = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
-        return np.asarray(image)[None], WHITE.get(depth or "")
+        grey = np.asarray(image)[None]
+        return ~grey if negative and depth else grey, WHITE.get(depth or "")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.atleast_3d(np.asarray(image.convert(mode))).transpose(2, 0, 1), WHITE["uint8"]

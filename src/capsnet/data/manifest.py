@@ -1,13 +1,15 @@
 """A CSV or TSV file that lists samples with their labels, groups and splits."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 from capsnet.data.dataset import given_splits
 from capsnet.data.folders import Listing
 from capsnet.data.table import Table, read_table
 from capsnet.data.targets import classes
-from capsnet.data.text_labels import FLAGS, text_targets
+from capsnet.data.text_labels import is_flag, plain_spelling, text_targets
 from capsnet.data.wording import quoted, some
 from capsnet.errors import CapsnetError, unknown_name
 from capsnet.options.data import DataOptions
@@ -23,9 +25,8 @@ def manifest_files(path: Path) -> tuple[Table, list[str], list[str]]:
     """The table, its files as it names them, and their paths. All of them exist."""
     table = read_table(path, _PATH)
     ids = [cell.replace("\\", "/") for cell in table.column(_named(table, *_PATH))]
-    paths = [str(path.parent / name) for name in ids]
-    # Unlike Path.is_file, this also answers for a name that no file could have.
-    missing = [row for row, file in enumerate(paths) if not os.path.isfile(file)]  # noqa: PTH113
+    paths = [_locate(path.parent, name) for name in ids]
+    missing = [row for row, file in enumerate(paths) if not file]
     if missing:
         row = missing[0]
         others = f", nor for {len(missing) - 1:,} more rows" if len(missing) > 1 else ""
@@ -59,7 +60,7 @@ def list_manifest(path: Path, options: DataOptions) -> Listing:
             )
     groups = None
     if group:
-        names = [cell.casefold() for cell in table.column(group)]
+        names = list(map(plain_spelling, table.column(group)))
         if "" in names:
             raise CapsnetError(
                 f"Expected a {group!r} on {table.where(names.index(''))}, got an empty cell. "
@@ -68,12 +69,19 @@ def list_manifest(path: Path, options: DataOptions) -> Listing:
         groups = classes(names).y
     given = given_splits(table.column(split), table.where) if split else None
 
+    roles: dict[str, Sequence[str | None]]
     roles = {"files": [files], "targets": chosen, "groups": [group], "splits": [split]}
     used = "; ".join(f"{role} from {some(titles)}" for role, titles in roles.items() if titles[0])
     notes = [f"Columns: {used}."]
     if unused := [title for title in spare if title not in chosen]:
         notes.append(f"Columns not used: {some(unused)}. --target and --group choose others.")
     return Listing(paths, ids, targets, notes, groups, given)
+
+
+def _locate(folder: Path, name: str) -> str:
+    """The path of the file, or "". macOS and other systems spell accents in different ways."""
+    spellings = (str(folder / n) for n in (name, normalize("NFC", name), normalize("NFD", name)))
+    return next(filter(os.path.isfile, spellings), "")
 
 
 def _named(table: Table, *names: str) -> str:
@@ -90,13 +98,20 @@ def _chosen_targets(table: Table, target: str | None) -> list[str]:
 
 
 def _default_targets(table: Table, spare: list[str]) -> list[str]:
-    flags = all(cell.lower() in FLAGS for title in spare for cell in table.column(title))
     # Beside other columns, "y" may be just one coordinate.
     if (label := table.find(_LABEL)) and not (label.lower() == "y" and len(spare) > 1):
         return [label]
-    if len(spare) == 1 or (spare and flags):
+    obstacles = (
+        f", and {title!r} has {cell!r} on line {line}"
+        for title in spare
+        for cell, line in zip(table.column(title), table.lines, strict=True)
+        if not is_flag(cell)
+    )
+    obstacle = next(obstacles, "")
+    if len(spare) == 1 or (spare and not obstacle):
         return [_named(table, title) for title in spare]
     raise CapsnetError(
-        f"Expected a 'label' column in {quoted(table.path)}, got {some(table.header, 10)}. "
-        "Rename the column to predict, or name it with --target (several: --target a,b)."
+        f"Expected a 'label' column, or a column of 0 and 1 for each label, in "
+        f"{quoted(table.path)}. It has {some(table.header, 10)}{obstacle}. Name the column to "
+        "predict with --target (several: --target a,b)."
     )

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from unicodedata import normalize
 
 import numpy as np
 
@@ -18,13 +19,11 @@ from capsnet.data.targets import (
 from capsnet.errors import CapsnetError
 from capsnet.options.data import TaskName
 
-FLAGS = {
-    **dict.fromkeys(("0", "0.0", "false", "no"), "0"),
-    **dict.fromkeys(("1", "1.0", "true", "yes"), "1"),
-}
+_FLAGS = {"false": "0", "no": "0", "true": "1", "yes": "1"}
 _NUMBER = re.compile(r"[+\-\N{MINUS SIGN}]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 _THOUSANDS = re.compile(r"\D?[1-9][0-9]{0,2},[0-9]{3}")
 _CODE = re.compile(r"0[0-9]+")
+_FAILED_NUMBER = re.compile(r"nan|-?inf|#N/A|#[A-Z/0]+[!?]", re.IGNORECASE)
 _LIST_MARKS = "|;,"
 
 
@@ -44,14 +43,31 @@ def text_targets(
         if task == "single-label":
             return classes(cells)
     else:
-        columns = {title: [FLAGS.get(c.lower(), c) for c in cs] for title, cs in columns.items()}
+        columns = {title: [_FLAGS.get(c.lower(), c) for c in cs] for title, cs in columns.items()}
     y = np.stack([_numbers(cells, where) for cells in columns.values()], 1)
     return array_targets(y, task, where, list(columns))
 
 
+def is_flag(cell: str) -> bool:
+    """Whether a cell says yes or no."""
+    if _NUMBER.fullmatch(cell):
+        return _value(cell) in (0, 1)
+    return cell.lower() in _FLAGS
+
+
+def plain_spelling(cell: str) -> str:
+    """The same for cells that differ only as typing and spreadsheets make them differ."""
+    return re.sub(r"(?<=[0-9])\.0+$", "", " ".join(normalize("NFKC", cell).split()).casefold())
+
+
+def _value(number: str) -> float:
+    return float(number.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+
+
 def _infer(cells: Sequence[str], where: Namer, decimal_comma: bool) -> TaskName:
     counts = Counter(cells)
-    if any(mark in cell for cell in counts for mark in "|;"):
+    pieces = Counter(piece.strip() for cell in counts for piece in set(cell.split(";")) if piece)
+    if any("|" in cell for cell in counts) or any(count > 1 for count in pieces.values()):
         return "multi-label"
     _require_filled(cells, where)
 
@@ -68,13 +84,15 @@ def _infer(cells: Sequence[str], where: Namer, decimal_comma: bool) -> TaskName:
         rows = [row for row, cell in enumerate(cells) if _NUMBER.fullmatch(cell)]
         if infer_task(_numbers(numbers, lambda i: where(rows[i]))[:, None]) == "regression":
             return "regression"
+        if failed := next(filter(_FAILED_NUMBER.fullmatch, counts), None):
+            raise unsure(failed, "looks like a missing value", "regression")
 
     spellings: dict[str, str] = {}
     for cell in counts:
-        if "," in cell and any(piece.strip() in counts for piece in cell.split(",")):
+        if ";" in cell or ("," in cell and any(p.strip() in counts for p in cell.split(","))):
             raise unsure(cell, "could be one class or a list of labels", "multi-label")
         # Single letters differ by case in good faith.
-        plain = re.sub(r"\.0+$", "", " ".join(cell.split()).casefold() if len(cell) > 1 else cell)
+        plain = cell if len(cell) == 1 and cell.isalpha() else plain_spelling(cell)
         if (other := spellings.setdefault(plain, cell)) != cell:
             raise CapsnetError(
                 f"The labels {other!r} and {cell!r} ({where(cells.index(cell))}) look like one "
@@ -108,7 +126,7 @@ def _numbers(cells: Sequence[str], where: Namer) -> np.ndarray:
             f"The comma in {commas[0]!r} on {where(cells.index(commas[0]))} could mark decimals "
             "or thousands. Write the numbers with a decimal point and no thousands separator."
         )
-    return np.array([float(c.replace(",", ".").replace("\N{MINUS SIGN}", "-")) for c in cells])
+    return np.array([_value(cell) for cell in cells])
 
 
 def _label_sets(cells: Sequence[str]) -> Targets:
