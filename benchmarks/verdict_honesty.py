@@ -26,6 +26,10 @@ class World:
     accuracy: float = 0.85
     rare_share: float = 0.5
     """The share of the second of two classes."""
+    classes: int = 2
+    """More than two are of equal sizes."""
+    pure_groups: bool = False
+    """Whether all samples of a group have one class, as a patient has one diagnosis."""
     groups: int = 0
     """Of unequal sizes. Each model has its own luck with each group, the same for every seed."""
     run_spread: float = 0.03
@@ -43,14 +47,18 @@ WORLDS = {
     "1 seed, 30 samples": World(seeds=1, samples=30, accuracy=0.6, lead=0.35),
     "1 seed, 8 of 200 in one class": World(seeds=1, rare_share=0.04, accuracy=0.6, lead=0.35),
     "1 seed, 12 groups": World(seeds=1, samples=600, groups=12, accuracy=0.7, lead=0.25),
+    "1 seed, 200 classes of 2 samples": World(seeds=1, samples=400, classes=200),
     "1 seed, 5 models": World(seeds=1, samples=1000, models=5),
     "2 seeds, 200 samples": World(seeds=2),
-    "2 seeds, 5,000 samples, unsteady": World(seeds=2, samples=5000, run_spread=0.15),
+    "2 seeds, 1,000 samples, unsteady": World(seeds=2, samples=1000, run_spread=0.15),
     "3 seeds, 200 samples": World(),
-    "3 seeds, 5,000 samples": World(samples=5000, lead=0.03),
+    "3 seeds, 1,000 samples": World(samples=1000, lead=0.04),
     "3 seeds, 5,000 samples, unsteady": World(samples=5000, run_spread=0.15),
     "3 seeds, 20 of 200 in one class": World(rare_share=0.1, accuracy=0.75, lead=0.2),
     "3 seeds, 5 groups": World(samples=300, groups=5, accuracy=0.6, lead=0.35),
+    "3 seeds, 8 groups, each of one class": World(
+        groups=8, pure_groups=True, accuracy=0.6, lead=0.35
+    ),
     "3 seeds, 40 groups, unbalanced": World(samples=600, groups=40, rare_share=0.2),
     "3 seeds, 3 models": World(models=3),
     "3 seeds, multi-label": World(task="multi-label"),
@@ -60,10 +68,10 @@ WORLDS = {
     "5 seeds, 1,000 samples, unsteady": World(seeds=5, samples=1000, run_spread=0.15),
     "5 folds, 150 samples": World(seeds=1, samples=150, folds=5, accuracy=0.75, lead=0.2),
     "5 folds, at chance": World(seeds=1, samples=150, folds=5, accuracy=0.5, lead=0.3),
-    "5 folds, 2,000 samples, unsteady": World(seeds=1, samples=2000, folds=5, run_spread=0.15),
+    "5 folds, 1,000 samples, unsteady": World(seeds=1, samples=1000, folds=5, run_spread=0.15),
     "5 folds, 3 seeds, 3 models": World(samples=300, folds=5, models=3, accuracy=0.8, lead=0.15),
     "1 seed, 200 samples, unsteady": World(seeds=1, run_spread=0.15),
-    "1 seed, 5,000 samples, unsteady": World(seeds=1, samples=5000, run_spread=0.15),
+    "1 seed, 1,000 samples, unsteady": World(seeds=1, samples=1000, run_spread=0.15),
 }
 
 
@@ -71,10 +79,14 @@ def simulate(world: World, lead: float, seed: int) -> list[dict]:
     """The differences on the deciding metric for one comparison, which are all a verdict sees."""
     rng, count = np.random.default_rng(seed), world.samples
     classes = rng.permutation(np.arange(count) < world.rare_share * count).astype(int)
+    if world.classes > 2:
+        classes = np.arange(count) % world.classes
     groups = np.arange(count)
     if world.groups:
         sizes = rng.dirichlet(np.full(world.groups, 3.0))
         groups = np.r_[np.arange(world.groups), rng.choice(world.groups, count, p=sizes)][:count]
+    if world.pure_groups:
+        classes = groups % world.classes
     folds = classes.argsort().argsort() % world.folds
     difficulty, predictions = rng.normal(size=count), {}
     targets = {
@@ -119,7 +131,7 @@ def _answers(task: str, targets: np.ndarray, margins: np.ndarray) -> Predictions
     """Right where the margin is positive; for regression, off by the margin."""
     probabilities, decisions = None, targets + margins[:, None]
     if task == "single-label":
-        decisions = np.where(margins > 0, targets, 1 - targets)
+        decisions = np.where(margins > 0, targets, targets == 0)
     elif task == "multi-label":
         probabilities = ndtr((2 * targets - 1) * margins[:, None])
         decisions = probabilities.round()

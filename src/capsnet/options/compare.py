@@ -17,7 +17,7 @@ class CompareOptions(DataOptions):
     out: Path | None = None
     """The folder for report.html and results.json. By default runs/DATA-compare."""
     epochs: int | None = None
-    """Passes over the training split, for every model. By default the first one's recipe decides."""
+    """Passes over the training split, for every model. By default, as in the first's recipe."""
     seeds: int | None = None
     """How many times each model is trained on each split. By default the data's size decides."""
     folds: int | None = None
@@ -27,6 +27,8 @@ class CompareOptions(DataOptions):
     """Decides the splits, and is the first of the seeds."""
     batch_size: int | None = None
     """The most samples in one step, for every model. Lower it if memory runs short."""
+    learning_rate: float | None = None
+    """The peak of the learning rate, for every model. By default each has its own."""
     backbone: str | None = None
     """A pretrained timm model, such as resnet18.a1_in1k, for every model that takes one."""
     device: str = "auto"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from capsnet.report.results import data_uri
 
@@ -50,8 +50,8 @@ def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
-def line_chart(lines: Sequence[Line], axis: str, *, percent: bool) -> str:
-    """An SVG image, as a data URI."""
+def line_chart(lines: Sequence[Line], axis: str, *, percent: bool, from_zero: bool = False) -> str:
+    """An SVG image, as a data URI. `from_zero` shows the whole range of a fraction."""
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(4.2, 2.5), layout="constrained")
         axes = figure.subplots()
@@ -65,9 +65,11 @@ def line_chart(lines: Sequence[Line], axis: str, *, percent: bool) -> str:
             axes.set_xticks(positions, [f"{x:g}" for x in positions])
         else:
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
         if percent:
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
+        if from_zero:
+            axes.set_ylim(0, 1.03)
         axes.set_xlabel(axis)
         buffer = io.BytesIO()
         figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})

@@ -59,7 +59,7 @@ def render_page(results: Results) -> str:
 def _forest(results: Results) -> list[dict[str, Any]]:
     """The differences on the deciding metric, placed along a bar with zero at 50%."""
     rows = [
-        row
+        fields.mirrored(row) if row["value"] < 0 else row
         for row in results.get("differences", [])
         if row["metric"] == results.get("deciding_metric") and row["low"] is not None
     ]
@@ -74,7 +74,8 @@ def _sweep_chart(results: Results, sweep: dict[str, Any], colours: dict[str, str
         ends = ([row[end] if row else None for row in rows] for end in ENDS)
         lines.append(Line(shade, sweep["x"], *ends))
     percent = results["metrics"][sweep["metric"]]["percent"]
-    return {"title": sweep["title"], "image": line_chart(lines, sweep["axis"], percent=percent)}
+    image = line_chart(lines, sweep["axis"], percent=percent, from_zero=percent)
+    return {"title": sweep["title"], "image": image}
 
 
 def _curve_chart(curve: dict[str, Any], colours: dict[str, str]) -> dict:

@@ -24,6 +24,12 @@ def find_row(results: Results, model: str, condition: str, metric: str) -> Row |
     return next((r for r in rows if (r["model"], r["condition"], r["metric"]) == wanted), None)
 
 
+def mirrored(difference: Row) -> Row:
+    """The same difference, taken the other way round."""
+    ends = {"value": -difference["value"], "low": -difference["high"], "high": -difference["low"]}
+    return difference | ends | {"model": difference["baseline"], "baseline": difference["model"]}
+
+
 def table_conditions(results: Results) -> dict[str, list[str]]:
     """The conditions that are shown as tables and not along a sweep, each with its metrics."""
     swept = {name for sweep in results.get("sweeps", []) for name in sweep["conditions"]}

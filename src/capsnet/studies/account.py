@@ -87,7 +87,7 @@ def explain(trial: Trial, results: Results) -> Results:
     for sweep in results.get("sweeps", [])[:1]:
         captions["sweeps"] = (
             f"{metrics[sweep['metric']]['title']} on {sweep['samples']:,} test images after each "
-            "change, with 95% intervals. This takes it that the change keeps the label."
+            "change, with 95% intervals. Each change is assumed to keep the label."
         )
     threads, device = torch.get_num_threads(), trial.metrics(trial.entrants[0])[0]["device"]
     environment = (

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -12,11 +13,12 @@ from capsnet.options.data import TaskName
 from capsnet.report.results import Row
 from capsnet.studies.intervals import Uncertainty
 from capsnet.studies.resampling import resample
-from capsnet.training.metrics import LOWER_IS_BETTER, METRICS
+from capsnet.training.metrics import LOWER_IS_BETTER, METRICS, accuracy
 
 TITLES = {"macro_f1": "macro F1", "auc": "AUC", "mae": "MAE", "rmse": "RMSE", "r2": "R²"}
 PERCENTAGES = ("accuracy", "balanced_accuracy", "macro_f1")
 FRACTIONS = (*PERCENTAGES, "auc", "calibration_error")
+BY_CLASS = ("balanced_accuracy", "macro_f1", "auc")
 IN_TARGET_UNITS = ("mae", "rmse")
 SAMPLES_FOR_TWO_DECIMALS = 5000
 
@@ -62,10 +64,18 @@ def analyse(
     rows, differences = [], []
     for metric in metrics:
         lower = metric in LOWER_IS_BETTER
-        scores = resample(METRICS[task][metric], targets, predictions, groups, folds)
+        measure, class_groups = METRICS[task][metric], None
+        importance = _importance(targets) if metric in BY_CLASS else np.ones(len(targets))
+        if metric == "balanced_accuracy" and targets.ndim == 1:
+            # The same value, but it still varies under resampling when a class has one sample.
+            measure = partial(_weighted_accuracy, importance)
+        elif metric in BY_CLASS:
+            class_groups = _groups_in_each_class(targets, groups)
+        scores = resample(measure, targets, predictions, groups, folds)
         uncertainty = Uncertainty(
             groups,
-            _importance(metric, targets),
+            importance,
+            class_groups,
             perfect=0 if lower else 1,
             fraction=metric in FRACTIONS,
         )
@@ -86,10 +96,22 @@ def _renumber(numbers: np.ndarray) -> np.ndarray:
     return np.unique(numbers, return_inverse=True)[1]
 
 
-def _importance(metric: str, targets: np.ndarray) -> np.ndarray:
-    """Each sample's share in the metric: where classes count alike, a rare one's count more."""
-    if metric not in ("balanced_accuracy", "macro_f1", "auc"):
-        return np.ones(len(targets))
+def _weighted_accuracy(
+    importance: np.ndarray, targets: np.ndarray, predictions: Predictions, weights: np.ndarray
+) -> np.ndarray:
+    return accuracy(targets, predictions, weights * importance)
+
+
+def _groups_in_each_class(targets: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """With several labels, each one's presence and absence are classes."""
+    members = targets[:, None] == np.unique(targets) if targets.ndim == 1 else targets > 0
+    if targets.ndim > 1:
+        members = np.c_[members, ~members]
+    return np.array([len(np.unique(groups[each])) for each in members.T if each.any()])
+
+
+def _importance(targets: np.ndarray) -> np.ndarray:
+    """Each sample's share in a metric in which all classes count alike."""
     if targets.ndim == 1:
         return 1 / np.bincount(targets)[targets]
     present = targets.sum(0)

@@ -2,19 +2,18 @@
 
 import json
 import re
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from capsnet.errors import CapsnetError, unknown_name
 from capsnet.models import list_models, model_options
 from capsnet.options.compare import CompareOptions
-from capsnet.options.data import DataOptions
 from capsnet.options.training import TrainOptions
 
 MNIST_SETS = ("mnist", "mnist-5k")
 MNIST_MODELS = "capsnet,cnn"
 DEFAULT_MODELS = "compact-capsnet,compact-capsnet:uniform,cnn"
-SHARED_OPTIONS = (*(field.name for field in fields(DataOptions)), "batch_size", "device", "quiet")
+SHARED_OPTIONS = vars(CompareOptions()).keys() & vars(TrainOptions()).keys() - {"out"}
 RECIPE_OPTIONS = ("batch_size", "learning_rate", "augment")
 NAMED_MODEL_OPTIONS = ("routing", "iterations", "backbone")
 
@@ -86,7 +85,7 @@ def routing_controls(entrants: list[Entrant]) -> dict[str, str]:
 def _parse(name: str, shared: CompareOptions) -> TrainOptions:
     model, *changes = name.split(":")
     own = model_options(model)
-    chosen = {option: getattr(shared, option) for option in (*SHARED_OPTIONS, "epochs", "seed")}
+    chosen = {option: getattr(shared, option) for option in SHARED_OPTIONS}
     chosen |= {"backbone": shared.backbone if "backbone" in own else None, "model_options": {}}
     for change in changes:
         option, text = change.split("=", 1) if "=" in change else ("routing", change)

@@ -23,18 +23,28 @@ class Interval:
 class Uncertainty:
     """How far one metric can be trusted on one set of test samples.
 
-    `importance` is each sample's share in the metric, `perfect` is the metric's best value,
-    and a `fraction` lies between 0 and 1.
+    `importance` is each sample's share in the metric. For one that is a mean over classes,
+    `class_groups` counts the groups in each. `perfect` is the metric's best value, and a
+    `fraction` lies between 0 and 1.
     """
 
     def __init__(
-        self, groups: np.ndarray, importance: np.ndarray, *, perfect: float, fraction: bool
+        self,
+        groups: np.ndarray,
+        importance: np.ndarray,
+        class_groups: np.ndarray | None,
+        *,
+        perfect: float,
+        fraction: bool,
     ) -> None:
         self.perfect, self.fraction = perfect, fraction
         shares = np.bincount(groups, importance)
-        self.samples, self.groups = _effective_count(importance), _effective_count(shares)
+        self.samples = _effective_count(importance)
         # A rare class or a large group leaves few units to estimate the variance from.
         self.freedom = max(_effective_count(shares**2) - 1, 1)
+        # Of the variance of a mean of n units, the Bayesian bootstrap sees (n - 1) / (n + 1).
+        units = np.array([_effective_count(shares)]) if class_groups is None else class_groups
+        self.seen = float(np.average((units - 1) / (units + 1), weights=1 / units))
 
     def interval(self, scores: Scores) -> Interval:
         value, margin = scores.value, self._margin(scores, [scores], RISK)
@@ -59,11 +69,10 @@ class Uncertainty:
 
     def _margin(self, scores: Scores, models: list[Scores], risk: float) -> float:
         """Half the width of the interval on `scores`, which are one model's or a difference."""
-        if self.groups <= 1:
+        if self.seen <= 0:
             return math.inf
         seeds, folds = scores.by_fold.shape
-        # The Bayesian bootstrap's variance is (n - 1) / (n + 1) of the unbiased one.
-        scale = _squared_t(risk, self.freedom) * (self.groups + 1) / (self.groups - 1)
+        scale = _squared_t(risk, self.freedom) / self.seen
         # Folds share training data, so their errors are correlated (Nadeau and Bengio).
         overlap = 1 + folds / (folds - 1) if folds > 1 else 1
         mean = scores.resampled.mean(0)

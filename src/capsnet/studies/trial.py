@@ -78,11 +78,12 @@ class Trial:
             "data": self.protocol.dataset.fingerprint(),
             "models": [entrant.name for entrant in self.entrants],
             "epochs": self.entrants[0].options.epochs,
-            "backbone": [entrant.options.backbone for entrant in self.entrants],
-            "batch_size": [entrant.options.batch_size for entrant in self.entrants],
             "seed": self.protocol.first_seed,
             "seeds": self.protocol.seeds,
             "folds": len(self.protocol.splits),
+        } | {
+            option: [getattr(entrant.options, option) for entrant in self.entrants]
+            for option in ("backbone", "batch_size", "learning_rate")
         }
 
     def _refuse_other_settings(self) -> None:

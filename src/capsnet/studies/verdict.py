@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
-from capsnet.report.results import Row, format_range, format_value
+from capsnet.report.results import Row, format_range, format_value, mirrored
 
 # A sentence that starts with a model's name keeps that name's case.
 _OPENINGS = ("only ", "there ")
@@ -48,10 +48,8 @@ class _Contest:
         self, values: dict[str, float], differences: Sequence[Row], metric: dict[str, Any]
     ) -> None:
         self.values, self.metric = values, metric
-        self.pairs = {(row["model"], row["baseline"]): row for row in differences}
-        for (model, baseline), row in list(self.pairs.items()):
-            mirrored = {"value": -row["value"], "low": -row["high"], "high": -row["low"]}
-            self.pairs[baseline, model] = row | mirrored
+        both_ways = (*differences, *map(mirrored, differences))
+        self.pairs = {(row["model"], row["baseline"]): row for row in both_ways}
 
     def winner(self, first: str, second: str) -> str | None:
         return self.pairs[first, second]["winner"]
