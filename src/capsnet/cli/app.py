@@ -1,10 +1,12 @@
 """Parsing the command line, and turning a user's mistake into one message."""
 
+import io
 import os
 import sys
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import cyclopts
 
@@ -24,6 +26,8 @@ COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         _create_app()(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()
@@ -78,7 +82,18 @@ def _apply_config(
                 f"Expected {token.value} to hold options under a command's name, such as "
                 f"[{commands[0]}]. {unknown_name('command', name, COMMANDS)}"
             )
+        flagged = [each for each in arguments if each.name == "--model-options" and each.tokens]
         cyclopts.config.Dict(tables, source=token.value)(app, commands, arguments)
+        for argument in flagged:
+            _merge_model_options(argument, tables.get(commands[0], {}))
+
+
+def _merge_model_options(argument: cyclopts.Argument, table: dict[str, Any]) -> None:
+    """One model option among the flags would otherwise hide all those in the file."""
+    given = {token.keys[0].replace("-", "_") for token in argument.tokens if token.keys}
+    for name, value in (table.get("model_options") or table.get("model-options", {})).items():
+        if name.replace("-", "_") not in given:
+            argument.tokens.append(cyclopts.Token(keys=(name,), value=str(value)))
 
 
 def _fail(message: str, status: int) -> int:

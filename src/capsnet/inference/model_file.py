@@ -48,13 +48,23 @@ def load(path: str | os.PathLike[str], device: str = "cpu") -> Predictor:
     tensors, header = read_tensors(file, "model")
     try:
         config = configure(**header["config"])
-        calibration = Calibration(**header["calibration"])
-        if {len(header["labels"]), *map(len, asdict(calibration).values())} != {config.num_classes}:
-            raise CapsnetError("its labels and calibration do not match its settings")
+        numbers = {name: list(map(float, each)) for name, each in header["calibration"].items()}
+        calibration = Calibration(**numbers)
         decoding = Decoding.from_json(header["decoding"])
         scaling = Scaling.from_json(header["scaling"])
+        if {len(header["labels"]), *map(len, numbers.values())} != {config.num_classes}:
+            raise CapsnetError("its labels and calibration do not match its settings")
+        if decoding.shape != config.input_shape or len(scaling.scale) != decoding.shape[0]:
+            raise CapsnetError("its decoding and scaling do not match its settings")
         _check_size(outline(config), tensors)
-    except (ValueError, TypeError, LookupError, RuntimeError, ArithmeticError) as error:
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        RuntimeError,
+        OverflowError,
+    ) as error:
         if isinstance(error.__cause__, ImportError):
             raise
         raise DamagedFile(file, "model", error) from error
@@ -95,6 +105,8 @@ class _WithoutInitialisation(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
+        if func in (torch.randn, torch.rand):
+            return torch.empty(*args, **{key: kwargs[key] for key in kwargs.keys() - {"generator"}})
         if func.__name__.endswith("_") and not func.__name__.endswith("__"):
             return args[0] if args else kwargs["tensor"]
         return func(*args, **kwargs)

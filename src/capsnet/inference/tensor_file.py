@@ -62,7 +62,7 @@ def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
             if not isinstance(header, dict) or header.get("kind") != kind:
                 raise DamagedFile(path, kind, f"it has no {kind} header")
             check_format(path, header.get("format"))
-            tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, json.JSONDecodeError, RecursionError) as error:
         raise DamagedFile(path, kind, error) from error
     except OSError as error:

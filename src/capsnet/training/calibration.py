@@ -11,6 +11,8 @@ from capsnet.inference import Calibration
 LOG_SCALE_PRIOR = 1.5
 OFFSET_PRIOR = 1.0
 """Standard deviations, which keep a fit to a handful of samples near the model's own output."""
+PLAUSIBLE_LOGIT = 5.0
+"""Output that is larger than this on average is shrunk to it first."""
 
 
 def calibrate_classes(logits: Tensor, targets: Tensor, weights: Tensor) -> Calibration:
@@ -39,7 +41,8 @@ def calibrate_labels(logits: Tensor, targets: Tensor, weights: Tensor) -> Calibr
 def _fit(
     logits: Tensor, weights: Tensor, loss: Callable[[Tensor], Tensor], has_offset: Tensor
 ) -> Calibration:
-    logits = logits.double()
+    unit = max(logits.abs().mean().item() / PLAUSIBLE_LOGIT, 1)
+    logits = logits.double() / unit
     log_scale = logits.new_zeros((), requires_grad=True)
     shift = logits.new_zeros(len(weights), requires_grad=True)
     optimiser = torch.optim.LBFGS([log_scale, shift], max_iter=50, line_search_fn="strong_wolfe")
@@ -56,4 +59,5 @@ def _fit(
         return total.detach()
 
     optimiser.step(objective)
-    return Calibration([log_scale.exp().item()] * len(weights), offset().tolist(), weights.tolist())
+    scale = log_scale.exp().item() / unit
+    return Calibration([scale] * len(weights), offset().tolist(), weights.tolist())

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from capsnet.data import Dataset, Split, load_dataset
+from capsnet.data import Dataset, Label, Split, load_dataset
 from capsnet.errors import CapsnetError
 from capsnet.inference import Predictor
 from capsnet.inference.model_file import ModelSource, as_predictor
@@ -92,7 +92,7 @@ def _as_model_targets(predictor: Predictor, dataset: Dataset, indices: np.ndarra
         if len(given) != len(known):
             raise CapsnetError(f"Expected the {len(known)} targets {known}, got {given}.")
         return y[:, [given.index(name) for name in known]] if set(given) == set(known) else y
-    columns = {name: column for column, name in enumerate(known)}
+    columns: dict[Label, int] = {name: column for column, name in enumerate(known)}
     columns |= {label: column for column, label in enumerate(predictor.labels)}
     mapped = np.array([columns.get(each, columns.get(str(each), -1)) for each in dataset.labels])
     for label in np.flatnonzero(mapped < 0):

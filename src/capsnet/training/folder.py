@@ -62,7 +62,7 @@ class Run:
     @cached_property
     def _test(self) -> tuple[np.ndarray, np.ndarray, Predictions]:
         tensors, header = read_tensors(self.folder / PREDICTIONS_FILE, "predictions")
-        arrays = {name: tensor.numpy().copy() for name, tensor in tensors.items()}
+        arrays: dict[str, Any] = {name: tensor.numpy().copy() for name, tensor in tensors.items()}
         indices, targets = arrays.pop("indices"), arrays.pop("targets")
         names = {name: header[name] for name in ("task", "classes", "inputs")}
         return indices, targets, Predictions(**names, **arrays)
@@ -109,6 +109,8 @@ def check_folder(folder: Path, settings: dict[str, Any]) -> bool:
             f"{folder} holds a run with other settings: {'; '.join(changed)}. "
             "Choose another folder with --out, or delete this one to start again."
         )
+    if all(results):
+        read_tensors(folder / MODEL_FILE, "model")  # A damaged model is no finished run.
     return all(results)
 
 

@@ -15,7 +15,12 @@ STILL = 0.01
 """A capsule is dead if its activation has a mean and a standard deviation under this."""
 SATURATED = 0.95
 MOST = 0.9
-REMEDY = "Lower --learning-rate to a tenth, and look for extreme values in the inputs."
+FAULTS = {
+    "dead": "they stay near 0 for every validation sample. If the run was short, train for more "
+    "--epochs; otherwise lower --learning-rate to a tenth.",
+    "saturated": "they stay near 1 for every validation sample. Lower --learning-rate to a tenth, "
+    "and look for extreme values in the inputs.",
+}
 
 
 @dataclass
@@ -77,7 +82,6 @@ def diagnose(
     found = []
     for name, layer in layers.items():
         for fault, stuck in layer.stuck().items():
-            meaning = "near 0" if fault == "dead" else "near 1"
             if failing and stuck.float().mean() >= MOST:
                 which = f"{int(stuck.sum()):,} of the {len(stuck):,} capsules"
             elif name == list(layers)[-1] and (labels := _stuck_classes(stuck, task, targets)):
@@ -85,16 +89,14 @@ def diagnose(
                 which += f" and {len(labels) - 5} more" if len(labels) > 5 else ""
             else:
                 continue
-            found.append(
-                f"{which} in layer '{name}' are {fault}: they stay {meaning} for every "
-                f"validation sample. {REMEDY}"
-            )
-    if failing and logits.std(0).max() < STILL:
+            found.append(f"{which} in layer '{name}' are {fault}: {FAULTS[fault]}")
+    one_label = targets.ndim == 1 and len(logits.argmax(1).unique()) == 1
+    if failing and (one_label or logits.std(0).max() < STILL):
         where = f"of layer '{list(layers)[-1]}' " if layers else ""
         found.append(
-            f"The output {where}ignores the input: every validation sample gets nearly the same "
-            "scores. Check that the inputs differ and match their labels, then train for more "
-            "--epochs or lower --learning-rate."
+            f"The output {where}ignores the input, or nearly: every validation sample gets the "
+            "same answer. Check that the inputs differ and match their labels, then train for "
+            "more --epochs or lower --learning-rate."
         )
     return found
 
@@ -105,5 +107,7 @@ def _stuck_classes(stuck: Tensor, task: Task, targets: np.ndarray) -> list[str]:
     if task.dataset.task == "regression" or len(stuck) != len(labels):
         return []
     counts = np.bincount(targets, minlength=len(labels)) if targets.ndim == 1 else targets.sum(0)
-    varies = torch.from_numpy(np.minimum(counts, len(targets) - counts) >= 3)
+    # A sound capsule for a rarer class than this could have a deviation under STILL.
+    enough = max(3, len(targets) / 500)
+    varies = torch.from_numpy(np.minimum(counts, len(targets) - counts) >= enough)
     return [repr(labels[index]) for index in (stuck & varies).nonzero()]

@@ -1,12 +1,9 @@
-"""How much memory a run will need, how much there is, and how much it took."""
+"""How much memory a run will need, and how much there is."""
 
-import ctypes
-import gc
 import math
-import sys
-import threading
 import weakref
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +30,7 @@ def require_memory(plan: Plan) -> None:
         return
     parts = ", ".join(f"{name} {size / GIB:.1f}" for name, size in needs.items())
     remedies = ["smaller inputs (--size)"]
-    if total - needs["activations"] < available:
+    if total - needs.get("activations", 0) < available:
         remedies.insert(0, f"a --batch-size below {plan.recipe.batch_size}")
     if plan.config.name != "compact-capsnet":
         remedies.append("--model compact-capsnet")
@@ -50,9 +47,12 @@ def estimate_memory(plan: Plan) -> dict[str, int]:
     weights = 4 * plan.parameters
     needs = {"weights": weights, "gradients": weights, "optimiser": 2 * weights}
     if plan.device.type == "cpu":
-        # The best epoch's weights, and a checkpoint of those, the weights and the optimiser.
-        needs["checkpoints"] = 5 * weights
-    return needs | {"activations": _activation_bytes(plan)}
+        # The best epoch's weights, and a checkpoint, which safetensors holds twice as it writes.
+        needs["checkpoints"] = weights + 2 * (4 * weights)
+    # A model that reads its tensors' values cannot be followed without them.
+    with suppress(RuntimeError):
+        needs["activations"] = _activation_bytes(plan)
+    return needs
 
 
 def available_memory(device: torch.device) -> int:
@@ -119,42 +119,3 @@ class _LiveBytes(TorchDispatchMode):
         if torch.is_grad_enabled():
             self.peak_forward = self.peak
         return result
-
-
-class MemoryMeter:
-    """While entered, follows the most memory in use beyond what was in use before."""
-
-    def __init__(self, device: torch.device) -> None:
-        self.device, self.process = device, psutil.Process()
-        self.finished = threading.Event()
-        self.sampler = threading.Thread(target=self._sample, daemon=True)
-
-    def __enter__(self) -> "MemoryMeter":
-        gc.collect()
-        # Otherwise this run would reuse, unseen, what the runs before it freed.
-        if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
-            libc.malloc_trim(0)
-        if self.device.type == "cuda":
-            torch.cuda.reset_peak_memory_stats(self.device)
-        self.before = self.peak = self._in_use()
-        self.sampler.start()
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.finished.set()
-        self.sampler.join()
-
-    @property
-    def peak_mb(self) -> float:
-        return (max(self.peak, self._in_use()) - self.before) / 1e6
-
-    def _sample(self) -> None:
-        while not self.finished.wait(0.02):
-            self.peak = max(self.peak, self._in_use())
-
-    def _in_use(self) -> int:
-        if self.device.type == "cuda":
-            return torch.cuda.max_memory_allocated(self.device)
-        memory = self.process.memory_info()
-        # Pages of libraries and of memory-mapped data belong to no run.
-        return memory.rss - getattr(memory, "shared", 0)

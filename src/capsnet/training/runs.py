@@ -21,6 +21,7 @@ from capsnet.training.folder import (
     write_json,
     write_predictions,
 )
+from capsnet.training.interrupts import deferred_interrupts
 from capsnet.training.loop import run_loop
 from capsnet.training.memory import require_memory
 from capsnet.training.metrics import score
@@ -90,8 +91,11 @@ def fit(dataset: Dataset, split: Split, options: TrainOptions, out: Path) -> Run
             write_json(folder / SETTINGS_FILE, {"settings": settings})
             task = create_task(dataset, split.train, plan.recipe)
             state = run_loop(plan, task, folder, options.quiet)
-            _finish(plan, task, state, describe_origin(dataset, split, options))
-        remove_checkpoints(folder)
+            with deferred_interrupts() as interrupted:
+                _finish(plan, task, state, describe_origin(dataset, split, options))
+                remove_checkpoints(folder)
+            if interrupted.is_set():
+                raise KeyboardInterrupt(f"The run in {folder} is finished.")
     return Run(folder)
 
 

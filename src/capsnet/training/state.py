@@ -1,7 +1,9 @@
 """All that changes during training, and its checkpoints."""
 
 import time
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,12 @@ class Tally:
     seconds: float = 0.0
     data_seconds: float = 0.0
 
+    @contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        vars(self)[name] += time.perf_counter() - started
+
 
 @dataclass
 class Record:
@@ -40,6 +48,7 @@ class Record:
     best_errors: list[float] = field(default_factory=list)
     """Of each validation sample."""
     peak_memory_mb: float = 0.0
+    warned: bool = False
 
 
 def create_optimiser(model: Model, recipe: Recipe) -> torch.optim.AdamW:
@@ -116,7 +125,7 @@ class State:
             names = (name for name in tensors if name.startswith(prefix))
             return {name.removeprefix(prefix): tensors[name] for name in names}
 
-        self.record = Record(**record | {"tally": Tally(**record["tally"])})
+        self.record = replace(Record(**record), tally=Tally(**record["tally"]))
         self.model.load_state_dict(part("model/"))
         self.best_weights = {name: tensor.clone() for name, tensor in part("best/").items()}
         parameters = dict(self.model.named_parameters())

@@ -1,0 +1,48 @@
+"""Measuring the memory that a run takes."""
+
+import ctypes
+import gc
+import sys
+import threading
+
+import psutil
+import torch
+
+
+class MemoryMeter:
+    """While entered, follows the most memory in use beyond what was in use before."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.process = device, psutil.Process()
+        self.finished = threading.Event()
+        self.sampler = threading.Thread(target=self._sample, daemon=True)
+
+    def __enter__(self) -> "MemoryMeter":
+        gc.collect()
+        # Otherwise this run would reuse, unseen, what the runs before it freed.
+        if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+            libc.malloc_trim(0)
+        if self.device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats(self.device)
+        self.before = self.peak = self._in_use()
+        self.sampler.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.finished.set()
+        self.sampler.join()
+
+    @property
+    def peak_mb(self) -> float:
+        return (max(self.peak, self._in_use()) - self.before) / 1e6
+
+    def _sample(self) -> None:
+        while not self.finished.wait(0.02):
+            self.peak = max(self.peak, self._in_use())
+
+    def _in_use(self) -> int:
+        if self.device.type == "cuda":
+            return torch.cuda.max_memory_allocated(self.device)
+        memory = self.process.memory_info()
+        # Pages of libraries and of memory-mapped data belong to no run.
+        return memory.rss - getattr(memory, "shared", 0)
