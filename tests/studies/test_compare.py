@@ -202,6 +202,15 @@ def test_duplicates_across_given_splits_are_reported(tmp_path):
     assert "across splits: 4 test" in capsnet.compare(data, out=tmp_path, **QUICK).text()
 
 
+def test_groups_and_exact_copies_are_resampled_whole():
+    x, y = vectors(60)
+    copied = load_dataset((np.tile(x, (3, 1)), np.tile(y, 3)))
+    grouped = replace(load_dataset((x, y)), groups=np.arange(60) // 3)
+    for dataset in (copied, grouped):
+        protocol = choose_protocol(dataset, CompareOptions())
+        assert set(np.unique(protocol.group_of_tested, return_counts=True)[1]) == {3}
+
+
 def test_default_models():
     def names(data, **options):
         return [entrant.name for entrant in choose_entrants(data, CompareOptions(**options))]

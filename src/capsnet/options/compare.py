@@ -12,8 +12,7 @@ class CompareOptions(DataOptions):
     """Which models to compare, and on how many runs. Each keeps its own recipe."""
 
     models: str | None = None
-    """Models joined by commas, such as capsnet,capsnet:uniform,cnn:width=64. After a colon comes
-    a routing algorithm or any option=value. By default a capsule model and its controls."""
+    """Such as capsnet,capsnet:uniform,cnn:width=64. By default a capsule model and its rivals."""
     out: Path | None = None
     """The folder for report.html and results.json. By default runs/DATA-compare."""
     epochs: int | None = None
@@ -21,8 +20,7 @@ class CompareOptions(DataOptions):
     seeds: int | None = None
     """How many times each model is trained on each split. By default the data's size decides."""
     folds: int | None = None
-    """Folds of cross-validation, or 1 for a single split. By default 5 on a small set that came
-    with no test split."""
+    """Folds of cross-validation, or 1 for none. By default 5 on a small set with no test split."""
     seed: int = 0
     """Decides the splits, and is the first of the seeds."""
     batch_size: int | None = None

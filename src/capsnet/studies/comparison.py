@@ -7,14 +7,16 @@ from typing import Any
 from capsnet.inference.tensor_file import write_file
 from capsnet.options import parse_options
 from capsnet.options.compare import CompareOptions
+from capsnet.options.training import TrainOptions
 from capsnet.report import Results, render_text, write_report
 from capsnet.studies.account import describe_protocol
-from capsnet.studies.entrants import Entrant, choose_entrants, file_name
+from capsnet.studies.entrants import Entrant, choose_entrants
 from capsnet.studies.findings import gather_results, tabulate_predictions
 from capsnet.studies.protocol import choose_protocol
 from capsnet.studies.trial import Trial
 from capsnet.training import default_recipe, read_data
 from capsnet.training.progress import say
+from capsnet.training.runs import default_folder
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,8 @@ def compare(data: Any, **options: Any) -> Comparison:
         # A backbone has its own default size, which the command for another model must repeat.
         shared["size"] = max(dataset.input_shape[1:])
     entrants = [Entrant(each.name, replace(each.options, **shared)) for each in entrants]
-    folder = Path(chosen.out or Path("runs", file_name(f"{dataset.name}-compare")))
+    named = TrainOptions(model="compare", backbone=chosen.backbone, seed=chosen.seed)
+    folder = Path(chosen.out or default_folder(dataset, named))
     trial = Trial(protocol, entrants, folder)
     with trial.claimed():
         if not chosen.quiet:

@@ -27,7 +27,7 @@ class Entrant:
 
     @property
     def slug(self) -> str:
-        return file_name(self.name)
+        return re.sub(r"[^\w.=-]", "-", self.name)
 
     @property
     def description(self) -> str:
@@ -41,10 +41,6 @@ class Entrant:
         resolved = model_options(self.options.model) | self.options.all_model_options() | changes
         unnamed: dict[str, Any] = dict.fromkeys(NAMED_MODEL_OPTIONS)
         return replace(self.options, model_options=resolved, **unnamed)
-
-
-def file_name(text: str) -> str:
-    return re.sub(r"[^\w.=-]+", "-", text).strip(".-")
 
 
 def choose_entrants(data: Any, options: CompareOptions) -> list[Entrant]:

@@ -32,7 +32,7 @@ def gather_results(trial: Trial, data: Any) -> Results:
         targets,
         predictions,
         list(metrics),
-        groups=None if dataset.groups is None else dataset.groups[protocol.tested],
+        groups=protocol.group_of_tested,
         folds=protocol.fold_of_tested,
     )
     samples, outputs = show_samples(trial)

@@ -26,7 +26,7 @@ UNBALANCED = 1.5
 
 
 def sweep_images(trial: Trial) -> Results:
-    """The `rows`, `sweeps` and caption for a fixed sample of the test images."""
+    """The `rows` and `sweeps` for a fixed sample of the test images."""
     protocol, dataset = trial.protocol, trial.protocol.dataset
     count = min(MOST_IMAGES, max(MOST_VALUES // math.prod(dataset.input_shape), 100))
     chosen = np.sort(np.random.default_rng(0).permutation(len(protocol.tested))[:count])
@@ -47,7 +47,7 @@ def sweep_images(trial: Trial) -> Results:
             {model: each[name] for model, each in answers.items()},
             metrics,
             condition=name,
-            groups=None if dataset.groups is None else dataset.groups[indices],
+            groups=protocol.group_of_tested[chosen],
             folds=folds,
         )[0]
     described = [

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from capsnet.data import Dataset, Split, make_folds, make_split
+from capsnet.data.splits import _units
 from capsnet.errors import CapsnetError
 from capsnet.options.compare import CompareOptions
 
@@ -37,6 +38,11 @@ class Protocol:
     def tested(self) -> np.ndarray:
         """The test samples, fold after fold."""
         return np.concatenate([split.test for split in self.splits])
+
+    @cached_property
+    def group_of_tested(self) -> np.ndarray:
+        """The units to resample. Exact copies tell no more than one sample, so they are a group."""
+        return _units(self.dataset, self.tested)
 
     @cached_property
     def fold_of_tested(self) -> np.ndarray:

@@ -39,7 +39,7 @@ def choose_to_ship(trial: Trial, data: Any, name: str, metric: dict[str, Any]) -
 def train_command(data: Any, options: TrainOptions) -> str:
     """For a POSIX shell or, if `data` is an object in memory, for Python."""
     defaults = vars(TrainOptions())
-    chosen = {"model": options.model} | {
+    chosen: dict[str, Any] = {"model": options.model} | {
         field.name: value
         for field in fields(options)
         if (value := getattr(options, field.name)) != defaults[field.name]
