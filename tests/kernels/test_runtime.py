@@ -1,8 +1,10 @@
 """Kernels as guests in someone's process: threads, forks, memory and the disk cache."""
 
+import gc
 import os
 import subprocess
 import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -91,3 +93,19 @@ def test_a_block_is_reused_only_after_its_last_view_is_gone():
     assert view.min() == 7
     del view
     assert memory.empty(2**21).data_ptr() == address != other.data_ptr()
+
+
+def test_a_step_leaves_nothing_behind():
+    inputs = torch.randn(40, 200, 8), 0.1 * torch.randn(200, 3, 16, 8)
+    route_and_differentiate(*inputs)
+    tracemalloc.start()
+    try:
+        held = []
+        for _ in range(2):
+            for _ in range(30):
+                route_and_differentiate(*inputs)
+            gc.collect()
+            held.append(tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+    assert held[1] - held[0] < 10_000

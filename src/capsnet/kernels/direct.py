@@ -66,7 +66,7 @@ def _cut_strip(strip: np.ndarray, top: Pointer, channels: int) -> None:
 
 @kernel
 def _convolve(
-    queue: np.ndarray,
+    queue: int,
     x: np.ndarray,
     filters: np.ndarray,
     bias: np.ndarray,
@@ -98,7 +98,7 @@ def _convolve(
 
 @kernel
 def _correlate(
-    queue: np.ndarray,
+    queue: int,
     x: np.ndarray,
     grad: np.ndarray,
     out: np.ndarray,

@@ -30,7 +30,7 @@ def forward(x: Tensor, weight: Tensor, bias: Tensor, step: int) -> Tensor:
 
 @kernel
 def _convolve(
-    queue: np.ndarray, x: np.ndarray, corners: np.ndarray, weight: np.ndarray, out: np.ndarray
+    queue: int, x: np.ndarray, corners: np.ndarray, weight: np.ndarray, out: np.ndarray
 ) -> None:
     """Sums 4 windows by 4 output channels at a time."""
     totals, windows, room = registers(LANES), registers(_SIDE), registers(LANES)

@@ -28,7 +28,7 @@ from capsnet.kernels.memory import scratch_array
 _SCALAR_TYPES = {bool: types.boolean, int: types.intp, float: types.float32}
 _constant_type = cache(types.IntegerLiteral)
 _Worker = ctypes.CFUNCTYPE(None, ctypes.c_ssize_t)
-# One of Numba's threading layers aborts on concurrent calls. Whoever finds the pool busy works alone.
+# One of Numba's threading layers aborts on concurrent calls, so who finds the pool busy goes alone.
 _pool_lock = threading.Lock()
 
 
@@ -67,15 +67,15 @@ def piece(function: Callable[..., Any], inline: bool = True) -> Any:
 @intrinsic
 def _count_down(context: Any, queue: Any) -> Any:
     def generate(target: Any, builder: Any, signature: Any, values: Any) -> Any:
-        left = target.make_array(queue)(target, builder, values[0]).data
-        one = target.get_constant(types.int64, 1)
+        left = builder.inttoptr(values[0], values[0].type.as_pointer())
+        one = values[0].type(1)
         return builder.sub(builder.atomic_rmw("sub", left, one, "monotonic"), one)
 
-    return types.int64(queue), generate
+    return types.intp(types.intp), generate
 
 
 @numba.njit
-def claim(queue: np.ndarray) -> Iterator[int]:
+def claim(queue: int) -> Iterator[int]:
     """The numbers of tasks that no other thread has taken."""
     task = _count_down(queue)
     while task >= 0:
@@ -87,7 +87,9 @@ def launch(
     compiled: Any, tasks: int, *arguments: Any, scratch: Sequence[tuple[int, ...]] = ()
 ) -> None:
     """Run all `tasks` of a kernel. Each thread gets its own float32 arrays of shapes `scratch`."""
-    queue = np.array([tasks], np.int64)
+    # The queue is passed as a bare address, because Numba's generators never release an array.
+    tasks_left = ctypes.c_ssize_t(tasks)
+    queue = ctypes.addressof(tasks_left)
     shared = [each.detach().numpy() if isinstance(each, Tensor) else each for each in arguments]
     threads = max(1, min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS, tasks))
     private = [[scratch_array(shape) for shape in scratch] for _ in range(threads)]

@@ -27,7 +27,7 @@ def from_lanes(lanes: Tensor, count: int) -> Tensor:
 
 
 @kernel
-def _regroup(queue: np.ndarray, samples: np.ndarray, lanes: np.ndarray, into_lanes: bool) -> None:
+def _regroup(queue: int, samples: np.ndarray, lanes: np.ndarray, into_lanes: bool) -> None:
     count, size = samples.shape
     for group in claim(queue):
         present = min(LANES, count - group * LANES)

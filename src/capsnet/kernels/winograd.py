@@ -128,7 +128,7 @@ def _evaluate(
 
 @kernel
 def _multiply(
-    queue: np.ndarray,
+    queue: int,
     values: np.ndarray,
     weight: np.ndarray,
     products: np.ndarray,
@@ -162,7 +162,7 @@ def _multiply(
 
 @kernel
 def _multiply_for_input(
-    queue: np.ndarray,
+    queue: int,
     grad_values: np.ndarray,
     weight: np.ndarray,
     grad_products: np.ndarray,
@@ -189,7 +189,7 @@ def _multiply_for_input(
 
 @kernel
 def _multiply_for_weight(
-    queue: np.ndarray,
+    queue: int,
     values: np.ndarray,
     grad_weight: np.ndarray,
     grad_products: np.ndarray,

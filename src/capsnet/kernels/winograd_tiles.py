@@ -38,7 +38,7 @@ def _launch(images: Tensor, values: Tensor, down: Tiling, across: Tiling, back: 
 
 @kernel
 def _transform(
-    queue: np.ndarray,
+    queue: int,
     images: np.ndarray,
     values: np.ndarray,
     down: np.ndarray,

@@ -119,7 +119,7 @@ def _sum_votes(
 
 @kernel
 def _weighted_votes(
-    queue: np.ndarray,
+    queue: int,
     children: np.ndarray,
     weight: np.ndarray,
     consensus: np.ndarray,
@@ -158,7 +158,7 @@ def _weighted_votes(
 
 @kernel
 def _vote_gradients(
-    queue: np.ndarray,
+    queue: int,
     children: np.ndarray,
     weight: np.ndarray,
     consensus: np.ndarray,

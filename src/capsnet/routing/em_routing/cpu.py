@@ -102,7 +102,7 @@ def _operands(
 
 @kernel
 def _add_moments(
-    queue: np.ndarray,
+    queue: int,
     moments: np.ndarray,
     poses: np.ndarray,
     activations: np.ndarray,
@@ -157,7 +157,7 @@ def _add_moments(
 
 @kernel
 def _add_gradients(
-    queue: np.ndarray,
+    queue: int,
     grad: np.ndarray,
     grad_poses: np.ndarray,
     grad_activations: np.ndarray,
