@@ -1,11 +1,7 @@
 import gzip
-import hashlib
 import io
 import struct
 import tarfile
-import threading
-from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
 import pytest
@@ -13,31 +9,9 @@ import torch
 from scipy.io import savemat
 
 from capsnet import CapsnetError
-from capsnet.data import builtin, list_datasets, load_dataset, make_split
-from capsnet.data.download import Download
+from capsnet.data import list_datasets, load_dataset, make_split
 
-
-@pytest.fixture(autouse=True)
-def mirror(tmp_path, monkeypatch):
-    """Every built-in set downloads from this folder, served on loopback, and from nowhere else."""
-    folder = tmp_path / "mirror"
-    folder.mkdir()
-    server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder))
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    address = f"http://127.0.0.1:{server.server_port}/"
-    monkeypatch.setenv("CAPSNET_DATA", str(tmp_path / "data"))
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    for name, download in builtin.DOWNLOADS.items():
-        local = Download((f"{address}gone/", address), dict(download.checksums))
-        monkeypatch.setitem(builtin.DOWNLOADS, name, local)
-    yield folder
-    server.shutdown()
-    server.server_close()
-
-
-def trust(name, folder):
-    for file in folder.iterdir():
-        builtin.DOWNLOADS[name].checksums[file.name] = hashlib.sha256(file.read_bytes()).hexdigest()
+pytestmark = pytest.mark.usefixtures("mirror")
 
 
 def idx(array):
@@ -61,7 +35,7 @@ def test_the_sample_has_a_fixed_stratified_test_split():
     assert np.bincount(digits.y[one.test]).tolist() == [100] * 10
     assert np.array_equal(one.test, other.test) and not np.array_equal(one.val, other.val)
     assert digits.batch(one.val).max() == 1 and not digits.mirror_safe
-    assert list(list_datasets()) == ["mnist-5k", "mnist", "fashion-mnist", "cifar10", "svhn"]
+    assert {"mnist-5k", "svhn", "solids", "smallnorb-elevation"} < set(list_datasets())
 
 
 def test_raw_digits_decode_alike_in_any_usual_range():
@@ -75,9 +49,9 @@ def test_raw_digits_decode_alike_in_any_usual_range():
         next(digits.decoding.batches(raw.reshape(4, -1), 4))
 
 
-def test_download_moves_on_to_the_next_mirror_and_happens_once(mirror, rng):
+def test_download_moves_on_to_the_next_mirror_and_happens_once(mirror, trust, rng):
     x, y = write_digits(mirror, rng)
-    trust("fashion-mnist", mirror)
+    trust("fashion-mnist")
     first = load_dataset("fashion-mnist")
     assert np.array_equal(first.x[:, 0], x) and np.array_equal(first.y, y)
     assert first.labels[9] == "Ankle boot" and first.mirror_safe
@@ -129,7 +103,7 @@ def test_a_malformed_file_is_named(tmp_path, rng, content):
         load_dataset("mnist")
 
 
-def test_cifar_unpacks_only_its_batches(mirror, tmp_path, rng):
+def test_cifar_unpacks_only_its_batches(mirror, trust, tmp_path, rng):
     records = rng.integers(0, 256, (6, 10, 3073), np.uint8)
     records[..., 0] = np.arange(10)
     names = [*(f"data_batch_{n}" for n in range(1, 6)), "test_batch"]
@@ -139,18 +113,18 @@ def test_cifar_unpacks_only_its_batches(mirror, tmp_path, rng):
             info = tarfile.TarInfo(name)
             info.size = batch.nbytes
             tar.addfile(info, io.BytesIO(batch.tobytes()))
-    trust("cifar10", mirror)
+    trust("cifar10")
     photos = load_dataset("cifar10")
     assert np.array_equal(photos.x, records[..., 1:].reshape(60, 3, 32, 32))
     assert (photos.given_split == "test").sum() == 10 and photos.labels[3] == "cat"
     assert not list(tmp_path.rglob("escaped"))
 
 
-def test_svhn_calls_zero_ten(mirror, rng):
+def test_svhn_calls_zero_ten(mirror, trust, rng):
     x = rng.integers(0, 256, (32, 32, 3, 10), np.uint8)
     for split in ("train", "test"):
         savemat(mirror / f"{split}_32x32.mat", {"X": x, "y": np.arange(1, 11)[:, None]})
-    trust("svhn", mirror)
+    trust("svhn")
     digits = load_dataset("svhn")
     assert digits.y[:10].tolist() == [1, 2, 3, 4, 5, 6, 7, 8, 9, 0]
     assert np.array_equal(digits.x[4, 2], x[:, :, 2, 4])

@@ -7,7 +7,9 @@ from capsnet.data.decoding import Decoding
 from capsnet.data.duplicates import Duplicates, count_duplicates
 from capsnet.data.loading import load_dataset
 from capsnet.data.scaling import Scaling
+from capsnet.data.solids import render_solids
 from capsnet.data.splits import make_folds, make_split
+from capsnet.data.viewpoints import Viewpoints, viewpoint_pose
 
 __all__ = [
     "Augmentation",
@@ -17,10 +19,13 @@ __all__ = [
     "Label",
     "Scaling",
     "Split",
+    "Viewpoints",
     "augment",
     "count_duplicates",
     "list_datasets",
     "load_dataset",
     "make_folds",
     "make_split",
+    "render_solids",
+    "viewpoint_pose",
 ]

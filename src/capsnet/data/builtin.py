@@ -1,7 +1,7 @@
 """The data sets that are known by name."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import as_file, files
 from pathlib import Path
 
@@ -10,7 +10,11 @@ import numpy as np
 from capsnet.data.dataset import Label
 from capsnet.data.download import Download
 from capsnet.data.formats import Pair, read_cifar, read_idx_pair, read_svhn, unpack
+from capsnet.data.smallnorb import SMALLNORB_FILES, read_smallnorb
+from capsnet.data.solid_shapes import CATEGORIES
+from capsnet.data.solids import generate_solids
 from capsnet.data.storage import home
+from capsnet.data.viewpoints import ANGLES, Angle, StereoPairs
 
 _IDX_FILES = tuple(
     f"{split}-{content}-ubyte"
@@ -19,12 +23,13 @@ _IDX_FILES = tuple(
 )
 
 
-def _idx_download(mirrors: Sequence[str], *checksums: str) -> Download:
-    return Download(mirrors, {f"{n}.gz": c for n, c in zip(_IDX_FILES, checksums, strict=True)})
+def _gzipped(names: Sequence[str], mirrors: Sequence[str], *checksums: str) -> Download:
+    return Download(mirrors, {f"{n}.gz": c for n, c in zip(names, checksums, strict=True)})
 
 
 DOWNLOADS = {
-    "mnist": _idx_download(
+    "mnist": _gzipped(
+        _IDX_FILES,
         (
             "https://ossci-datasets.s3.amazonaws.com/mnist/",
             "https://storage.googleapis.com/cvdf-datasets/mnist/",
@@ -34,7 +39,8 @@ DOWNLOADS = {
         "8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6",
         "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
     ),
-    "fashion-mnist": _idx_download(
+    "fashion-mnist": _gzipped(
+        _IDX_FILES,
         (
             "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/",
             "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
@@ -59,12 +65,30 @@ DOWNLOADS = {
             "test_32x32.mat": "cdce80dfb2a2c4c6160906d0bd7c68ec5a99d7ca4831afa54f09182025b6a75b",
         },
     ),
+    "smallnorb": _gzipped(
+        SMALLNORB_FILES,
+        ("https://cs.nyu.edu/~ylclab/data/norb-v1.0-small/",),
+        "5ffd6272a07d32695ee1082a26a41a93a37aab8c28da047f8c34ed348d214873",
+        "2784e542c1922060691090952b6cd6278879a216c90f81476f0f00256d42cdaa",
+        "de7eb932ebe7a4ee16217fead60660d0eb3d23632c2f4d1c51f88c501c17bf32",
+        "cf7104eed3e51174d2f65b66d1e5878b9da233b886f161b0d88f4510ba2c7474",
+        "ecaf6d5bb8c3bc5eab9cf0258f6d2198dd474e016e374836fc097f2e5ff509ff",
+        "16adf314226327ee006d1a44db8cfef52773c06c829951d5653a9f6f310248a2",
+    ),
 }
 
 
 def _fetch(folder: Path, names: Sequence[str]) -> list[Path]:
     DOWNLOADS[folder.name].fetch([name for name in names if not (folder / name).exists()], folder)
     return [folder / name for name in names]
+
+
+def _fetch_gzipped(folder: Path, names: Sequence[str]) -> list[Path]:
+    return _fetch(folder, [name if (folder / name).is_file() else f"{name}.gz" for name in names])
+
+
+def _folder(name: str) -> Path:
+    return home("CAPSNET_DATA", "data") / name
 
 
 def _mnist_sample(folder: Path) -> tuple[Pair, Pair]:
@@ -77,8 +101,7 @@ def _mnist_sample(folder: Path) -> tuple[Pair, Pair]:
 
 
 def _idx_set(folder: Path) -> tuple[Pair, Pair]:
-    names = [name if (folder / name).is_file() else f"{name}.gz" for name in _IDX_FILES]
-    paths = _fetch(folder, names)
+    paths = _fetch_gzipped(folder, _IDX_FILES)
     return read_idx_pair(*paths[:2]), read_idx_pair(*paths[2:])
 
 
@@ -95,6 +118,10 @@ def _cifar10(folder: Path) -> tuple[Pair, Pair]:
 def _svhn(folder: Path) -> tuple[Pair, Pair]:
     train, test = _fetch(folder, ["train_32x32.mat", "test_32x32.mat"])
     return read_svhn(train), read_svhn(test)
+
+
+def _smallnorb() -> StereoPairs:
+    return read_smallnorb(_fetch_gzipped(_folder("smallnorb"), SMALLNORB_FILES))
 
 
 @dataclass(frozen=True)
@@ -131,11 +158,54 @@ BUILT_IN = {
 }
 
 
+@dataclass(frozen=True)
+class Stereo:
+    """A set of 8-bit stereo pairs with known viewpoints."""
+
+    summary: str
+    reader: Callable[[], StereoPairs]
+    labels: Sequence[Label]
+    crop: int | None = None
+    """Images are resized to one and a half times this side, standardised and cropped to it."""
+    novel: Angle | None = None
+    """The angle whose familiar part is trained on, and whose other part is tested."""
+
+
+def _with_novel_splits(name: str, entry: Stereo) -> dict[str, Stereo]:
+    return {name: entry} | {
+        f"{name}-{angle}": replace(
+            entry, summary=f"{name}, tested on {angle}s that training never shows", novel=angle
+        )
+        for angle in ANGLES
+    }
+
+
+STEREO = {
+    **_with_novel_splits(
+        "solids",
+        Stereo(
+            "17,500 generated stereo pairs of 3-D objects, 32x32; needs no download",
+            generate_solids,
+            CATEGORIES,
+        ),
+    ),
+    **_with_novel_splits(
+        "smallnorb",
+        Stereo(
+            "48,600 stereo pairs of toys, cropped to 32x32 (LeCun, Huang and Bottou; research use)",
+            _smallnorb,
+            ("animal", "human", "plane", "truck", "car"),
+            crop=32,
+        ),
+    ),
+}
+
+
 def list_datasets() -> dict[str, str]:
     """The built-in sets, each with a line about it."""
-    return {name: entry.summary for name, entry in BUILT_IN.items()}
+    return {name: entry.summary for name, entry in (BUILT_IN | STEREO).items()}
 
 
 def read_built_in(name: str) -> tuple[Pair, Pair]:
     """The train and test pairs of a built-in set, downloaded first if need be."""
-    return BUILT_IN[name].reader(home("CAPSNET_DATA", "data") / name)
+    return BUILT_IN[name].reader(_folder(name))

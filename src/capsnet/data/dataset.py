@@ -10,11 +10,13 @@ from torch import Tensor
 
 from capsnet.data.decoding import Decoding
 from capsnet.data.storage import chunks_of, read_rows
+from capsnet.data.viewpoints import Viewpoints
 from capsnet.data.wording import dimensions, some
 from capsnet.errors import CapsnetError
 from capsnet.options.data import TaskName
 
 Label = str | int | float | bool
+Indices = np.ndarray | Tensor | Sequence[int] | slice
 SPLITS = ("train", "val", "test")
 _SPLIT_SYNONYMS = {
     "training": "train",
@@ -63,6 +65,8 @@ class Dataset:
     """int64 [N]. Samples of one group, such as a patient, stay in one split."""
     given_split: np.ndarray | None = None
     """[N] of "train", "val" or "test", where the data came with a split."""
+    viewpoints: Viewpoints | None = None
+    """How each sample was viewed, where that is known."""
     mirror_safe: bool = False
     """Whether a left-right flip is known to keep every label."""
     notes: Sequence[str] = ()
@@ -73,10 +77,14 @@ class Dataset:
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        return tuple(self.x.shape[1:])
+        return self.decoding.input_shape
 
-    def batch(self, indices: np.ndarray | Tensor | Sequence[int] | slice) -> Tensor:
+    def batch(self, indices: Indices) -> Tensor:
         """These samples as float32, before `Scaling`."""
+        return self.decoding.crop(self.uncropped(indices))
+
+    def uncropped(self, indices: Indices) -> Tensor:
+        """As `batch`, with any margin that the decoding keeps for random crops."""
         rows = indices if isinstance(indices, slice) else np.asarray(indices, np.int64)
         return self.decoding.to_tensor(read_rows(self.x, rows))
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from capsnet.data import limits
@@ -31,6 +32,10 @@ class Decoding:
     """Either "uint8" or "uint16" where samples are pictures, kept so and read as 0..1."""
     white: float | None = None
     """What white in an image file becomes. None where image files cannot stand in for arrays."""
+    standardises: bool = False
+    """Whether each channel of each sample is brought to mean 0 and deviation 1."""
+    margin: int = 0
+    """What is then cut from each side. Shifts in training move the crop within it."""
 
     def __post_init__(self) -> None:
         if not 1 <= len(self.shape) <= 4 or min(self.shape) < 1:
@@ -50,7 +55,9 @@ class Decoding:
     def from_json(cls, fields: Mapping[str, Any]) -> Self:
         try:
             decoding = cls(**{**fields, "shape": tuple(fields["shape"])})
-            for side in decoding.shape:
+            if type(decoding.margin) is not int or decoding.margin < 0:
+                raise ValueError("expected a margin from 0 up")
+            for side in decoding.input_shape:
                 require_positive(side=side)
             choose_layout((1,) * len(decoding.layout), decoding.layout)
             if decoding.bit_depth not in (None, *WHITE) or not (decoding.white or 1) > 0:
@@ -58,6 +65,11 @@ class Decoding:
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise CapsnetError(f"The saved decoding settings are not valid ({error}).") from error
         return decoding
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """One sample as the model sees it, without the margin."""
+        return (self.shape[0], *(side - 2 * self.margin for side in self.shape[1:]))
 
     @property
     def is_picture(self) -> bool:
@@ -71,7 +83,8 @@ class Decoding:
         require_positive(batch_size=batch_size)
         samples = decode_inputs(inputs, self)
         while batch := list(islice(samples, batch_size)):
-            yield [name for name, _ in batch], self.to_tensor(np.stack([x for _, x in batch]))
+            names, stored = zip(*batch, strict=True)
+            yield list(names), self.crop(self.to_tensor(np.stack(stored)))
 
     def conform(self, x: np.ndarray, white: float | None, name: Callable[[int], str]) -> np.ndarray:
         """The arranged batch `x` as it is stored. `white` is its white, or None for own units."""
@@ -90,9 +103,14 @@ class Decoding:
         return x.round().clip(0, top).astype(self.bit_depth)
 
     def to_tensor(self, stored: np.ndarray) -> Tensor:
-        """Stored samples as float32."""
+        """Stored samples as float32, with their margin."""
         x = torch.from_numpy(stored.astype(np.float32, order="C", copy=False))
-        return x if self.bit_depth is None else x / WHITE[self.bit_depth]
+        x = x if self.bit_depth is None else x / WHITE[self.bit_depth]
+        return F.layer_norm(x, x.shape[2:], eps=1e-8) if self.standardises else x
+
+    def crop(self, x: Tensor) -> Tensor:
+        """The batch `x` without its margin."""
+        return F.pad(x, [-self.margin] * 2 * (x.ndim - 2)) if self.margin else x
 
 
 def require_finite(x: np.ndarray, name: Callable[[int], str]) -> None:

@@ -8,13 +8,14 @@ import numpy as np
 
 from capsnet.data.array_files import load_npy, load_npz, meaning_of
 from capsnet.data.array_sets import load_built_in, load_python
-from capsnet.data.builtin import BUILT_IN
+from capsnet.data.builtin import BUILT_IN, STEREO, list_datasets
 from capsnet.data.dataset import Dataset
 from capsnet.data.decoding import Decoding
 from capsnet.data.folders import list_folders
 from capsnet.data.manifest import MANIFEST_SUFFIXES, list_manifest
 from capsnet.data.sample_files import decode_files
 from capsnet.data.splits import check_given_split
+from capsnet.data.stereo_sets import load_stereo
 from capsnet.data.wording import quoted, some
 from capsnet.errors import CapsnetError, require_positive, unknown_name
 from capsnet.options.data import DataOptions, TaskName
@@ -50,6 +51,8 @@ def load_dataset(
         dataset = load_python(source, options, decoding)
     elif source in BUILT_IN:
         dataset = load_built_in(source, options, decoding)
+    elif source in STEREO:
+        dataset = load_stereo(source, options, decoding)
     else:
         dataset = _load_path(Path(source).expanduser(), options, decoding, default_size)
     if decoding is None:
@@ -63,7 +66,7 @@ def _load_path(
 ) -> Dataset:
     suffix = path.suffix.lower()
     if not os.path.exists(path):  # noqa: PTH110 (which raises on a name that is too long)
-        built_in = unknown_name("built-in set", str(path), BUILT_IN)
+        built_in = unknown_name("built-in set", str(path), list_datasets())
         raise CapsnetError(f"There is no file or folder {quoted(path)}. {built_in}")
     if path.is_dir():
         if any((m := meaning_of(file.stem)) and m.role == "y" for file in path.glob("*.npy")):

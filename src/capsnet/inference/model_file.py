@@ -54,7 +54,7 @@ def load(path: str | os.PathLike[str], device: str = "cpu") -> Predictor:
         scaling = Scaling.from_json(header["scaling"])
         if {len(header["labels"]), *map(len, numbers.values())} != {config.num_classes}:
             raise CapsnetError("its labels and calibration do not match its settings")
-        if decoding.shape != config.input_shape or len(scaling.scale) != decoding.shape[0]:
+        if decoding.input_shape != config.input_shape or len(scaling.scale) != decoding.shape[0]:
             raise CapsnetError("its decoding and scaling do not match its settings")
         _check_size(outline(config), tensors)
     except (

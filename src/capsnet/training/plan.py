@@ -76,6 +76,8 @@ def make_plan(dataset: Dataset, split: Split, options: TrainOptions) -> Plan:
     )
     model = outline(config)
     recipe = model.recipe(DataFacts(samples=len(split.train), mirror_safe=dataset.mirror_safe))
+    if margin := dataset.decoding.margin:  # a shift by up to the margin is a random crop
+        recipe = replace(recipe, augmentation=replace(recipe.augmentation, shift=margin))
     recipe = replace(
         recipe,
         epochs=int(options.epochs or recipe.epochs),

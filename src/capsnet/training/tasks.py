@@ -43,9 +43,10 @@ class Task:
         self, indices: np.ndarray, device: torch.device, generator: torch.Generator | None = None
     ) -> Batch:
         """The samples `indices`, augmented if there is a `generator` to draw from."""
-        x = self.dataset.batch(indices).to(device)
+        x = self.dataset.uncropped(indices).to(device)
         if generator is not None:
             x = augment(x, self.augmentation, generator)
+        x = self.dataset.decoding.crop(x)
         return Batch(self.scaling(x), self.targets(indices).to(device))
 
     def targets(self, indices: np.ndarray) -> Tensor:
