@@ -7,6 +7,11 @@ from typing import Literal
 from capsnet.data.augment import Augmentation, default_augmentation
 from capsnet.options.data import TaskName
 
+LARGE_SAMPLE = 50_000
+"""From this many values in a sample, an epoch is slow, and there are fewer."""
+BATCH_VALUES = 2_500_000
+"""How many input values a batch should hold at most: 16 colour images of 224x224."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class DataFacts:
@@ -37,11 +42,19 @@ class Recipe:
 
 
 def standard_recipe(shape: tuple[int, ...], task: TaskName, data: DataFacts) -> Recipe:
-    """The recipe of compact-capsnet and the CNNs, for samples of `shape`."""
+    """The recipe of compact-capsnet and the CNNs, for samples of `shape`.
+
+    Small sets get more epochs and smaller batches, so that they still take some hundred steps.
+    """
+    values = math.prod(shape)
+    fewest, most = (8, 30) if values > LARGE_SAMPLE else (15, 60)
+    wanted = min(math.sqrt(data.samples) / 1.5, BATCH_VALUES / values)
+    smallest = 16 if 16 * values <= BATCH_VALUES else 4
+    batch_size = min(max(2 ** math.floor(math.log2(wanted)), smallest), 128)
     return Recipe(
-        epochs=min(max(round(900 / math.sqrt(data.samples)), 8), 60),
-        batch_size=16 if math.prod(shape) > 50_000 else 32 if data.samples < 2000 else 64,
-        learning_rate=3e-3,
+        epochs=min(max(round(2000 / data.samples**0.6), fewest), most),
+        batch_size=batch_size,
+        learning_rate=round(2e-3 * (batch_size / 16) ** (1 / 3), 4),
         weight_decay=0.05,
         augmentation=default_augmentation(shape, task, data.mirror_safe),
         bfloat16=len(shape) > 1,

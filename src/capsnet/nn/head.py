@@ -16,6 +16,32 @@ VOTE_GAIN = 8.0
 SUM_GAIN = 2.0
 
 
+class RegionCapsules(nn.Module):
+    """Normalised primary capsules, with poses [B, *regions, types, dim], from any feature maps."""
+
+    def __init__(self, in_channels: int, types: int, dim: int, regions: int) -> None:
+        super().__init__()
+        require_positive(in_channels=in_channels, types=types, primary_dim=dim, regions=regions)
+        self.in_channels, self.dim, self.regions = in_channels, dim, regions
+        self.project = nn.Linear(in_channels, types * dim, bias=False)
+        self.norm = BatchNorm(types * dim)
+
+    def forward(self, maps: Tensor) -> Capsules:
+        if not 2 <= maps.ndim <= 5 or maps.shape[1] != self.in_channels:
+            raise CapsnetError(
+                f"Expected feature maps [B, {self.in_channels}, *grid] with up to 3 grid axes, "
+                f"got {list(maps.shape)}. Channels belong on the second axis."
+            )
+        grid = _coarse_grid(tuple(maps.shape[2:]), self.regions)
+        if grid != maps.shape[2:]:
+            maps = F.interpolate(maps.to(self.project.weight.dtype), grid, mode="area")
+        features = self.project(maps.movedim(1, -1))
+        normalised = self.norm(features.flatten(0, -2)).view_as(features)
+        # Vectors of about unit length sit where the squash responds most.
+        poses = squash(normalised.unflatten(-1, (-1, self.dim)) / math.sqrt(self.dim))
+        return Capsules(poses, lengths(poses))
+
+
 class CapsuleHead(nn.Module):
     """Takes the place of a backbone's global pooling and linear classifier.
 
@@ -38,38 +64,17 @@ class CapsuleHead(nn.Module):
         **routing_options: Any,
     ) -> None:
         super().__init__()
-        require_positive(
-            in_channels=in_channels, types=types, primary_dim=primary_dim, regions=regions
-        )
-        self.in_channels, self.types, self.regions = in_channels, types, regions
-        self.project = nn.Linear(in_channels, types * primary_dim, bias=False)
-        self.norm = BatchNorm(types * primary_dim)
+        self.primary = RegionCapsules(in_channels, types, primary_dim, regions)
         self.classes = DenseCapsules(
             types,
             primary_dim,
             out_capsules,
             out_dim,
             shared=True,
+            init_std=0.05,
             routing=routing,
             **routing_options,
         )
-
-    def primary(self, maps: Tensor) -> Capsules:
-        """The primary capsules, with poses [B, *grid, types, primary_dim]."""
-        if not 2 <= maps.ndim <= 5 or maps.shape[1] != self.in_channels:
-            raise CapsnetError(
-                f"Expected feature maps [B, {self.in_channels}, *grid] with up to 3 grid axes, "
-                f"got {list(maps.shape)}. Move the channels to the second axis."
-            )
-        grid = _coarse_grid(tuple(maps.shape[2:]), self.regions)
-        if grid != maps.shape[2:]:
-            maps = F.interpolate(maps.to(self.project.weight.dtype), grid, mode="area")
-        features = self.project(maps.movedim(1, -1))
-        normalised = self.norm(features.flatten(0, -2)).view_as(features)
-        vectors = normalised.unflatten(-1, (self.types, -1))
-        # Vectors of about unit length sit where the squash responds most.
-        poses = squash(vectors / math.sqrt(vectors.shape[-1]))
-        return Capsules(poses, lengths(poses))
 
     def forward(self, maps: Tensor, return_couplings: bool = False) -> Capsules:
         """Poses [B, out_capsules, out_dim] and their activations."""
