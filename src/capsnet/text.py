@@ -17,3 +17,10 @@ def spreadsheet_safe(cell: object) -> str:
     start = text.strip()
     is_formula = len(start) > 1 and start[0] in "=+-@" and not _NUMBER.fullmatch(start)
     return f"'{text}" if is_formula else text
+
+
+def align(table: list[list[str]]) -> str:
+    """Rows of cells as columns, with a rule under the first."""
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = [table[0], ["-" * width for width in widths], *table[1:]]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

@@ -7,6 +7,7 @@ import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 
@@ -95,17 +96,15 @@ def test_a_block_is_reused_only_after_its_last_view_is_gone():
     assert memory.empty(2**21).data_ptr() == address != other.data_ptr()
 
 
-def test_a_step_leaves_nothing_behind():
+def test_a_step_leaves_no_array_behind():
     inputs = torch.randn(40, 200, 8), 0.1 * torch.randn(200, 3, 16, 8)
     route_and_differentiate(*inputs)
+    gc.disable()  # A reference cycle would hold large arrays for many steps.
     tracemalloc.start()
     try:
-        held = []
-        for _ in range(2):
-            for _ in range(30):
-                route_and_differentiate(*inputs)
-            gc.collect()
-            held.append(tracemalloc.get_traced_memory()[0])
+        route_and_differentiate(*inputs)
+        arrays = tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)
+        assert not tracemalloc.take_snapshot().filter_traces([arrays]).traces
     finally:
         tracemalloc.stop()
-    assert held[1] - held[0] < 10_000
+        gc.enable()

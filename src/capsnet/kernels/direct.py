@@ -34,7 +34,7 @@ def forward(x: Tensor, weight: Tensor, bias: Tensor, stride: int, relu: bool) ->
 def backward(
     grad: Tensor, x: Tensor, weight: Tensor, rectified: Tensor | None, stride: int, needs_x: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The gradients of `x` (empty unless needed), weight and bias. `rectified` is a ReLU's output."""
+    """The gradients of `x` (empty unless needed), weight and bias, through a ReLU if any."""
     relu, out = rectified is not None, grad if rectified is None else rectified
     outputs, height, width, channels = weight.shape
     tasks = min(_TASKS, len(x) * out.shape[1])

@@ -16,6 +16,7 @@ from numba.extending import intrinsic, models, overload, register_model
 
 from capsnet.kernels.backend import LANES
 
+# Only Numba can check these types.
 Pointer = Any
 Vector = Any
 

@@ -70,8 +70,10 @@ class MatrixCapsNet(Model):
     def recipe(self, data: DataFacts) -> Recipe:
         return Recipe(
             epochs=min(max(round(2500 / math.sqrt(data.samples)), 8), 100),
-            batch_size=32,
-            learning_rate=1e-2,
+            batch_size=64 if data.samples > 20_000 else 32,
+            learning_rate=2e-2,
+            weight_decay=0.02,
+            betas=(0.9, 0.99),
             augmentation=default_augmentation(
                 self.config.input_shape, self.config.task, data.mirror_safe
             ),

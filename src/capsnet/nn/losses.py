@@ -24,7 +24,8 @@ def as_targets(labels: Tensor, scores: Tensor) -> Tensor:
         return F.one_hot(labels.long(), scores.shape[1]).to(scores.dtype)
     except RuntimeError as error:
         raise CapsnetError(
-            f"Expected labels from 0 to {scores.shape[1] - 1}, got {labels.min()} to {labels.max()}."
+            f"Expected labels from 0 to {scores.shape[1] - 1}, "
+            f"got {labels.min()} to {labels.max()}."
         ) from error
 
 

@@ -19,7 +19,7 @@ POSE = SIDE * SIDE
 
 
 class PrimaryMatrixCapsules(nn.Module):
-    """At each position of [B, in_channels, *grid], `types` linear poses and logistic activations."""
+    """At each position of [B, in_channels, *grid], `types` poses and their activations."""
 
     def __init__(self, in_channels: int, types: int = 32) -> None:
         super().__init__()
@@ -78,7 +78,7 @@ class ClassMatrixCapsules(DenseCapsules):
 
     def forward(self, children: Capsules | Tensor, return_couplings: bool = False) -> Capsules:
         poses, activations, grid = self.unpack(children, self.in_types)
-        weight = self.weight
+        weight: Tensor = self.weight
         if self.coordinate_addition and grid:
             # A fifth column of the pose meets a fixed fifth row of W, so no vote is ever touched.
             column = _coordinates(grid, poses).repeat_interleave(len(weight), 0)

@@ -11,7 +11,7 @@ from capsnet.report.results import (
     format_value,
     table_conditions,
 )
-from capsnet.text import printable
+from capsnet.text import align, printable
 
 WIDTH = 100
 
@@ -33,16 +33,10 @@ def render_text(results: Results, folder: Path) -> str:
         costs = [format_costs(model) if "parameters" in model else {} for model in models]
         for heading in max(costs, key=len):
             table.append([heading, *(cost.get(heading, "") for cost in costs)])
-        blocks.append(_align(table))
+        blocks.append(align(table))
     blocks += [textwrap.fill(f"Note: {text}", WIDTH) for text in results.get("warnings", [])]
     blocks.append(f"Report: {folder / 'report.html'}")
     if ship := results.get("ship"):
         reason = textwrap.fill(ship["reason"], WIDTH, break_on_hyphens=False)
         blocks.append(f"{reason}\n  {ship['command']}")
     return printable("\n\n".join(blocks))
-
-
-def _align(table: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = [table[0], ["-" * width for width in widths], *table[1:]]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

@@ -84,10 +84,10 @@ class Routing(nn.Module):
 
     def init_std(self, children: int, parents: int, dim: int, columns: int) -> float:
         """The scale of vote matrices [dim, columns] at which a stack of layers stays alive."""
-        if self.uses_activations:  # Parents are means of votes, each twice the size of its pose.
-            return 2 / math.sqrt(columns)
-        # Parents are squashed sums, which come to three times the length of a child.
-        return 3 * parents / math.sqrt(children * dim)
+        if self.uses_activations:  # Parents are means of votes, each the size of its pose.
+            return 1 / math.sqrt(columns)
+        # Parents are squashed sums. At twice this scale they saturate, and learning stalls.
+        return 1.5 * parents / math.sqrt(children * dim)
 
 
 def without_autocast(tensor: Tensor) -> AbstractContextManager[Any]:

@@ -115,13 +115,11 @@ class Windows:
         axes = zip(
             self.grid, self.parent_grid, self.kernel_size, self.stride, self.padding, strict=True
         )
-        seen = math.prod(
-            sum(
-                (index + pad) % step < kernel and index + pad < (parents - 1) * step + kernel
-                for index in range(size)
-            )
-            for size, parents, kernel, step, pad in axes
-        )
+        seen = 1
+        for size, parents, kernel, step, pad in axes:
+            starts = range(-pad, parents * step - pad, step)
+            covered = {start + offset for start in starts for offset in range(kernel)}
+            seen *= len([index for index in covered if 0 <= index < size])
         return max(seen, 1) * children / math.prod(self.grid) / self.parent_positions
 
     def _table(self) -> Tensor:

@@ -1,5 +1,6 @@
 """Experiments that train or time several models."""
 
 from capsnet.studies.comparison import Comparison, compare
+from capsnet.studies.timing import bench
 
-__all__ = ["Comparison", "compare"]
+__all__ = ["Comparison", "bench", "compare"]

@@ -26,8 +26,8 @@ class EMRouting(Routing):
         *,
         iterations: int = 3,
         variance_floor: float = 0.01,
-        inverse_temperature: float = 2.0,
-        sharpness: float = 0.25,
+        inverse_temperature: float = 4.0,
+        sharpness: float = 0.125,
         backend: Backend = "auto",
     ) -> None:
         super().__init__(shape, backend=backend)

@@ -59,7 +59,7 @@ def run_rounds(
             weight = fixed.sharpness
             log_scale = F.logsigmoid(logit) - weight * mean.shape[1] * log_sigma
             parents = Gaussians(mean, weight / variance, log_scale)
-    return mean.transpose(1, 2), logit.squeeze(1).sigmoid()
+    return mean.transpose(1, 2).contiguous(), logit.squeeze(1).sigmoid()
 
 
 class EStep:
