@@ -18,6 +18,7 @@ from capsnet.kernels.cook_toom import MOST_TAPS, choose_tile
 
 # Costs, in multiplications of a well-fed matrix product, fitted to `benchmarks/backends.py`.
 _PYTORCH_MULTIPLICATION = 1.8
+_PYTORCH_WEIGHT_GRADIENT = 400
 _DOT_MULTIPLICATION = 1.3
 _WEIGHT_TRANSFORM = 50
 _DATA_TRANSFORM = 100
@@ -72,7 +73,7 @@ def _choose_method(x: Tensor, weight: Tensor, stride: int, padding: int) -> tupl
     windows = x.shape[0] * math.prod(grid)
     wide_in, wide_out = channels + -channels % PANEL, outputs + -outputs % PANEL
     if channels <= _FEW_CHANNELS or not stride < min(kernel) <= max(kernel) <= MOST_TAPS * stride:
-        worthwhile = outputs == wide_out and windows * weight.numel() > _LAUNCH
+        worthwhile = outputs == wide_out and windows * weight.numel() > 10 * _LAUNCH
         return "direct", channels <= _FEW_CHANNELS and worthwhile
 
     _, tiles_down, down = choose_tile(grid[0], kernel[0], stride)
@@ -80,9 +81,11 @@ def _choose_method(x: Tensor, weight: Tensor, stride: int, padding: int) -> tupl
     tiles = x.shape[0] * tiles_down * tiles_across
     products = (tiles + _WEIGHT_TRANSFORM) * wide_in * wide_out
     transforms = _DATA_TRANSFORM * tiles * (wide_in + wide_out / stride**2)
-    winograd = down * across * (products + transforms) + 3 * stride**2 * _LAUNCH
+    winograd = down * across * (products + transforms) + (3 * stride**2 + 8) * _LAUNCH
     dots = windows * math.prod(kernel) * wide_in * wide_out * _DOT_MULTIPLICATION + _LAUNCH
     pytorch = windows * weight.numel() * _PYTORCH_MULTIPLICATION
+    if torch.is_grad_enabled():
+        pytorch += _PYTORCH_WEIGHT_GRADIENT * weight.numel()
     if torch.is_autocast_enabled("cpu"):
         pytorch /= 2
     # The dot products have no backward pass of their own, so they only pay without one.

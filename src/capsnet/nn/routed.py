@@ -33,7 +33,7 @@ class RoutedLayer(nn.Module):
         self.weight = nn.Parameter(torch.randn(shape.matrices, shape.parents, *matrix))
         self.routing = create_routing(routing, shape, **routing_options)
         with torch.no_grad():
-            self.weight *= init_std or self.routing.init_std(children, shape.parents, *matrix)
+            self.weight.mul_(init_std or self.routing.init_std(children, shape.parents, *matrix))
 
     def unpack(
         self, children: Capsules | Tensor, types: int | None
