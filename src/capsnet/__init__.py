@@ -7,7 +7,7 @@ from capsnet.errors import CapsnetError
 
 if TYPE_CHECKING:
     from capsnet import nn, routing
-    from capsnet.inference import load, predict
+    from capsnet.inference import load, predict, redraw
     from capsnet.models import create_loss, create_model, list_models
     from capsnet.studies import bench, compare
     from capsnet.training import evaluate, train
@@ -22,6 +22,7 @@ _HOMES = {
     "list_models": "models",
     "load": "inference",
     "predict": "inference",
+    "redraw": "inference",
     "train": "training",
 }
 _SUBPACKAGES = ("data", "models", "nn", "routing")
@@ -37,6 +38,7 @@ __all__ = [
     "load",
     "nn",
     "predict",
+    "redraw",
     "routing",
     "train",
 ]

@@ -34,7 +34,7 @@ def file(tmp_path):
     return path
 
 
-@pytest.mark.parametrize("name", capsnet.list_models())
+@pytest.mark.parametrize("name", capsnet.models.list_classifiers())
 def test_every_model_comes_back_as_it_was(name, tmp_path):
     saved = create_predictor(name)
     save(saved, tmp_path / "model.safetensors")

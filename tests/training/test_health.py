@@ -9,7 +9,6 @@ from capsnet.data import load_dataset, make_split
 from capsnet.options.training import TrainOptions
 from capsnet.training import create_task, memory, plan
 from capsnet.training.meter import MemoryMeter
-from capsnet.training.validation import validate
 
 CPU = torch.device("cpu")
 
@@ -23,12 +22,12 @@ def warnings_after(train, bars, split):
         bars, replace(split, val=split.test, test=split.val), TrainOptions(model="capsnet")
     )
     task, model = create_task(bars, split.train, planned.recipe), run.predictor.model
-    assert run.metrics["warnings"] == validate(model, task, planned).warnings == []
+    assert run.metrics["warnings"] == task.validate(model, planned).warnings == []
 
     def check(harm):
         with torch.no_grad():
             harm(model)
-        return "\n".join(validate(model, task, planned).warnings)
+        return "\n".join(task.validate(model, planned).warnings)
 
     return check
 

@@ -10,10 +10,11 @@ from capsnet import CapsnetError
 from capsnet.data import Split
 from capsnet.models import Recipe
 from capsnet.options.training import TrainOptions
-from capsnet.training import Task, create_task, fit, loop
+from capsnet.training import create_task, fit, loop
 from capsnet.training.plan import make_plan
 from capsnet.training.runs import default_folder
 from capsnet.training.state import State, create_optimiser
+from capsnet.training.tasks import LabelledTask
 
 TINY = TrainOptions(epochs=3, batch_size=16, model_options={"width": 8}, device="cpu")
 
@@ -90,7 +91,7 @@ def test_the_optimiser_follows_the_models_groups():
 
 
 def test_the_loss_gets_the_progress_and_only_training_sees_labels(train, monkeypatch):
-    seen, loss = [], Task.loss
+    seen, loss = [], LabelledTask.loss
 
     def spy(self, model, out, batch, progress):
         seen.extend([progress] * model.training)
@@ -100,7 +101,7 @@ def test_the_loss_gets_the_progress_and_only_training_sees_labels(train, monkeyp
     def check_labels(model, arguments):
         assert model.training == (len(arguments) == 2 and arguments[1] is not None)
 
-    monkeypatch.setattr(Task, "loss", spy)
+    monkeypatch.setattr(LabelledTask, "loss", spy)
     train()
     np.testing.assert_allclose(seen, np.linspace(0, 1, 10))
 

@@ -19,6 +19,7 @@ COMMANDS = {
     "train": ("models:train", "Train one model on DATA."),
     "eval": ("models:evaluate", "Score a saved model on DATA."),
     "predict": ("models:predict", "Print a saved model's answers as CSV."),
+    "redraw": ("models:redraw", "Draw images after a transformation, with an autoencoder."),
     "list": ("catalogue:show", "Show the models, data sets and routing algorithms."),
     "bench": ("timing:bench", "Time the models on this machine."),
 }

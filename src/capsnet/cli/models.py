@@ -3,12 +3,14 @@
 import csv
 import json
 import sys
+from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 import capsnet
-from capsnet.cli.arguments import FLAT, Config, Data, SavedModel, keywords
+from capsnet.cli.arguments import FLAT, Config, Data, Inputs, SavedModel, keywords
+from capsnet.options.redraw import RedrawOptions
 from capsnet.options.training import EvalOptions, PredictOptions, TrainOptions
 from capsnet.text import printable, spreadsheet_safe
 
@@ -47,7 +49,7 @@ def evaluate(
 
 def predict(
     model: SavedModel,
-    inputs: Annotated[list[str], Parameter(help="Files, folders, manifests or array files.")],
+    inputs: Inputs,
     /,
     *,
     options: Annotated[PredictOptions | None, FLAT] = None,
@@ -60,6 +62,23 @@ def predict(
         header = [] if index else [batch.columns()]
         for row in (*header, *batch.rows()):
             writer.writerow(printable(spreadsheet_safe(cell)) for cell in row)
+
+
+def redraw(
+    model: SavedModel,
+    inputs: Inputs,
+    /,
+    *,
+    out: Annotated[Path, Parameter(help="A folder, or a .png file for one image.")] = Path(),
+    overwrite: Annotated[bool, Parameter(negative=(), help="Replace existing files.")] = False,
+    options: Annotated[RedrawOptions | None, FLAT] = None,
+    config: Config = None,
+) -> None:
+    from capsnet.inference.redrawing import redraw_named, save_pictures
+
+    names, images = redraw_named(model, inputs, options or RedrawOptions())
+    for path in save_pictures(names, images, out, overwrite):
+        print(printable(str(path)))
 
 
 def _table(title: str, metrics: dict[str, Any]) -> str:

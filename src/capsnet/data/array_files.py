@@ -119,7 +119,8 @@ def _load(
 
     parts = []
     for name, meaning in samples.items():
-        if (y := beside(meaning, "y")) is None:
+        y = None if options.task == "unlabelled" else beside(meaning, "y")
+        if y is None and options.task != "unlabelled":
             expected = "_".join(filter(None, (*meaning.rest, "y", meaning.split)))
             place = f"as {expected}.npy beside it" if source.suffix != ".npz" else f"as {expected}"
             raise CapsnetError(

@@ -12,7 +12,7 @@ from capsnet.data.builtin import BUILT_IN, read_built_in
 from capsnet.data.dataset import SPLITS, Dataset, split_name
 from capsnet.data.decoding import Decoding
 from capsnet.data.storage import Cache, gather
-from capsnet.data.targets import array_targets, classes
+from capsnet.data.targets import array_targets, classes, no_targets
 from capsnet.data.wording import dimensions
 from capsnet.errors import CapsnetError, unknown_name
 from capsnet.options.data import DataOptions
@@ -26,7 +26,7 @@ class Part:
     split: str | None
     x: Any
     """An array, or anything with its shape, dtype, length and slices."""
-    y: np.ndarray
+    y: np.ndarray | None = None
     groups: np.ndarray | None = None
 
 
@@ -48,7 +48,11 @@ def join_parts(
                     f"an array of shape {values.shape}. Samples go along the first axis."
                 )
     ids = [indexed(part.name, index) for part in parts for index in range(len(part.x))]
-    targets = array_targets(_joined([p.y for p in parts], "labels"), options.task, ids.__getitem__)
+    if options.task == "unlabelled":
+        targets = no_targets(len(ids))
+    else:
+        labels = _joined([part.y for part in parts if part.y is not None], "labels")
+        targets = array_targets(labels, options.task, ids.__getitem__)
     groups = _groups(parts, ids)
     decoded = decode_arrays({part.name: part.x for part in parts}, options, decoding, cache)
     given = [part.split for part in parts if part.split]
@@ -64,13 +68,14 @@ def join_parts(
 
 def load_python(source: Any, options: DataOptions, decoding: Decoding | None) -> Dataset:
     """From `(x, y)`, `(x, y, groups)`, a torch Dataset, or a dict of these by split."""
+    labelled = options.task != "unlabelled"
     if not isinstance(source, Mapping):
-        return join_parts("arrays", [_part("x", None, source)], options, decoding)
+        return join_parts("arrays", [_part("x", None, source, labelled)], options, decoding)
     parts = []
     for key, value in source.items():
         if (split := split_name(str(key))) is None:
             raise unknown_name("split", key, SPLITS)
-        parts.append(_part(key, split, value))
+        parts.append(_part(key, split, value, labelled))
     if not parts:
         raise CapsnetError("Expected (x, y) under 'train', 'val' or 'test', got an empty dict.")
     return join_parts("arrays", parts, options, decoding)
@@ -92,7 +97,9 @@ def load_built_in(name: str, options: DataOptions, decoding: Decoding | None) ->
     return replace(dataset, mirror_safe=entry.mirror_safe, notes=())
 
 
-def _part(name: str, split: str | None, source: Any) -> Part:
+def _part(name: str, split: str | None, source: Any, labelled: bool) -> Part:
+    if not labelled and isinstance(source, np.ndarray | torch.Tensor):
+        return Part(name, split, as_array(source, name))
     if isinstance(source, tuple | list) and len(source) in (2, 3):
         return Part(name, split, *(as_array(array, name) for array in source))
     indexable = hasattr(source, "__len__") and hasattr(source, "__getitem__")
@@ -104,17 +111,19 @@ def _part(name: str, split: str | None, source: Any) -> Part:
             f"Dataset of (x, y) pairs, got {type(source).__name__}."
         )
     labels: list[np.ndarray] = []
-    x = gather(_samples(source, name, labels))
-    return Part(name, split, x, as_array(labels, f"the labels of {name}"))
+    x = gather(_samples(source, name, labels if labelled else None))
+    return Part(name, split, x, as_array(labels, f"the labels of {name}") if labelled else None)
 
 
-def _samples(source: Any, name: str, labels: list[np.ndarray]) -> Iterator[np.ndarray]:
-    """Read a torch Dataset once, collecting its `labels` on the way."""
+def _samples(source: Any, name: str, labels: list[np.ndarray] | None) -> Iterator[np.ndarray]:
+    """Read a torch Dataset once, collecting its `labels` on the way if they are wanted."""
     streaming = isinstance(source, torch.utils.data.IterableDataset)
     first = None
     for index, item in enumerate(source if streaming else (source[i] for i in range(len(source)))):
         where = indexed(name, index)
-        if not isinstance(item, tuple | list) or len(item) != 2:
+        if labels is None:
+            item = item if isinstance(item, tuple | list) and item else [item]
+        elif not isinstance(item, tuple | list) or len(item) != 2:
             raise CapsnetError(f"Expected {where} to be an (x, y) pair, got {type(item).__name__}.")
         x = as_array(item[0], where)[None]
         require_samples(x, where)
@@ -125,7 +134,8 @@ def _samples(source: Any, name: str, labels: list[np.ndarray]) -> Iterator[np.nd
                 f"Expected every sample to have shape {dimensions(first[1:])}, but {where} has "
                 f"{dimensions(x.shape[1:])}. Resize them in the Dataset."
             )
-        labels.append(as_array(item[1], where).copy())
+        if labels is not None:
+            labels.append(as_array(item[1], where).copy())
         yield x
     if first is None:
         raise CapsnetError(f"Expected samples in {name}, but the Dataset is empty.")

@@ -106,9 +106,10 @@ class Dataset:
     def describe(self) -> str:
         """What was read and how, in a few lines."""
         kind = "targets" if self.task == "regression" else "classes"
+        labels = f", {len(self.labels)} {kind}: {some(self.labels, 10)}" * bool(self.labels)
         lines = [
             f"{self.name}: {len(self):,} samples of shape {dimensions(self.input_shape)}; "
-            f"{self.task}, {len(self.labels)} {kind}: {some(self.labels, 10)}.",
+            f"{self.task}{labels}.",
             *self.notes,
         ]
         if self.groups is not None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from capsnet.data.dataset import split_name
 from capsnet.data.sample_files import kind_of
-from capsnet.data.targets import Targets, classes, natural_order
+from capsnet.data.targets import Targets, classes, natural_order, no_targets
 from capsnet.data.text_labels import text_targets
 from capsnet.data.wording import quoted, reading, some
 from capsnet.errors import CapsnetError
@@ -58,10 +58,7 @@ def list_folders(root: Path, task: TaskName | None) -> Listing:
         split = splits[parent.name] if parent else None
         if parent and not split:
             if stray := next(walk(parent.path, ignored), None):
-                raise CapsnetError(
-                    f"Expected only train, val and test folders in {quoted(root)}, but "
-                    f"{quoted(stray)} is in none of them. Move its folder away or into a split."
-                )
+                raise _outside_splits(root, stray)
             continue
         for folder in _subfolders(parent.path, ignored) if parent else top:
             found = list(walk(folder.path, ignored))
@@ -77,9 +74,7 @@ def list_folders(root: Path, task: TaskName | None) -> Listing:
         )
     prefix = len(top[0].path) - len(top[0].name)
     ids = [path[prefix:].replace(os.sep, "/") for path in paths]
-    notes = []
-    if ignored:
-        notes.append(f"Ignored, as not samples: {some([path[prefix:] for path in ignored], 3)}.")
+    notes = _note_ignored(ignored, prefix)
     if any(name.count("/") > (2 if given[0] else 1) for name in ids):
         notes.append(
             "Subfolders of a class were merged. If they are patients or other groups, list the "
@@ -90,6 +85,38 @@ def list_folders(root: Path, task: TaskName | None) -> Listing:
     else:
         targets = text_targets({"target": labels}, task, lambda row: quoted(paths[row]))
     return Listing(paths, ids, targets, notes, given_split=np.array(given) if given[0] else None)
+
+
+def list_unlabelled(root: Path) -> Listing:
+    """The samples at any depth under `root`. Its train, val and test folders are splits."""
+    ignored: list[str] = []
+    paths = list(walk(root, ignored))
+    if not paths:
+        raise CapsnetError(
+            f"Expected images in {quoted(root)} or its subfolders, got none. For a manifest or "
+            "an array file, pass the file itself."
+        )
+    prefix = len(os.path.join(root, ""))  # noqa: PTH118 (which adds the separator if need be)
+    ids = [path[prefix:].replace(os.sep, "/") for path in paths]
+    splits = {e.name: _split_of(e) or split_name(e.name) for e in _entries(root) if e.is_dir()}
+    given = [splits.get(name.split("/")[0]) for name in ids]
+    if any(given) and not all(given):
+        raise _outside_splits(root, paths[given.index(None)])
+    given_split = np.array(given) if given[0] else None
+    notes = _note_ignored(ignored, prefix)
+    return Listing(paths, ids, no_targets(len(paths)), notes, given_split=given_split)
+
+
+def _outside_splits(root: Path, stray: str) -> CapsnetError:
+    return CapsnetError(
+        f"Expected only train, val and test folders in {quoted(root)}, but "
+        f"{quoted(stray)} is in none of them. Move its folder away or into a split."
+    )
+
+
+def _note_ignored(ignored: list[str], prefix: int) -> list[str]:
+    names = some([path[prefix:] for path in ignored], 3)
+    return [f"Ignored, as not samples: {names}."] if ignored else []
 
 
 def _entries(folder: str | Path) -> list[os.DirEntry[str]]:

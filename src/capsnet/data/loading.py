@@ -11,7 +11,7 @@ from capsnet.data.array_sets import load_built_in, load_python
 from capsnet.data.builtin import BUILT_IN, STEREO, list_datasets
 from capsnet.data.dataset import Dataset
 from capsnet.data.decoding import Decoding
-from capsnet.data.folders import list_folders
+from capsnet.data.folders import list_folders, list_unlabelled
 from capsnet.data.manifest import MANIFEST_SUFFIXES, list_manifest
 from capsnet.data.sample_files import decode_files
 from capsnet.data.splits import check_given_split
@@ -71,7 +71,8 @@ def _load_path(
     if path.is_dir():
         if any((m := meaning_of(file.stem)) and m.role == "y" for file in path.glob("*.npy")):
             return load_npy(path, options, decoding)
-        listing = list_folders(path, options.task)
+        unlabelled = options.task == "unlabelled"
+        listing = list_unlabelled(path) if unlabelled else list_folders(path, options.task)
     elif suffix in (".npz", ".npy"):
         return (load_npz if suffix == ".npz" else load_npy)(path, options, decoding)
     elif suffix in MANIFEST_SUFFIXES:
@@ -96,7 +97,7 @@ def _load_path(
 
 def _require_learnable(dataset: Dataset) -> None:
     y = dataset.y
-    if not np.all(y == y[0]):
+    if dataset.task == "unlabelled" or not np.all(y == y[0]):
         return
     if dataset.task == "single-label":
         raise CapsnetError(

@@ -8,7 +8,7 @@ from unicodedata import normalize
 from capsnet.data.dataset import given_splits
 from capsnet.data.folders import Listing
 from capsnet.data.table import Table, read_table
-from capsnet.data.targets import classes
+from capsnet.data.targets import classes, no_targets
 from capsnet.data.text_labels import is_flag, plain_spelling, text_targets
 from capsnet.data.wording import quoted, some
 from capsnet.errors import CapsnetError, unknown_name
@@ -46,9 +46,12 @@ def list_manifest(path: Path, options: DataOptions) -> Listing:
         group = None
     split, files = table.find(_SPLIT), _named(table, *_PATH)
     spare = [title for title in table.header if title and title not in (files, group, split)]
-    chosen = chosen or _default_targets(table, spare)
-    columns = {title: table.column(title) for title in chosen}
-    targets = text_targets(columns, options.task, table.where, table.separator == ";")
+    if options.task == "unlabelled":
+        chosen, targets = [], no_targets(len(paths))
+    else:
+        chosen = chosen or _default_targets(table, spare)
+        columns = {title: table.column(title) for title in chosen}
+        targets = text_targets(columns, options.task, table.where, table.separator == ";")
 
     first_row: dict[str, int] = {}
     for row, file in enumerate(paths):
@@ -71,7 +74,7 @@ def list_manifest(path: Path, options: DataOptions) -> Listing:
 
     roles: dict[str, Sequence[str | None]]
     roles = {"files": [files], "targets": chosen, "groups": [group], "splits": [split]}
-    used = "; ".join(f"{role} from {some(titles)}" for role, titles in roles.items() if titles[0])
+    used = "; ".join(f"{role} from {some(titles)}" for role, titles in roles.items() if any(titles))
     notes = [f"Columns: {used}."]
     if unused := [title for title in spare if title not in chosen]:
         notes.append(f"Columns not used: {some(unused)}. --target and --group choose others.")

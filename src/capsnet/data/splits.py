@@ -105,7 +105,7 @@ def _hold_out(
 def _strata(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
     """The class, the rarest label, or the quantile of the first target."""
     y = dataset.y[rows]
-    if dataset.task == "single-label":
+    if y.ndim == 1:
         return y
     if dataset.task == "multi-label":
         return np.where(y.any(1), np.where(y > 0, y.sum(0), np.inf).argmin(1), -1)
@@ -144,7 +144,7 @@ def _unit_name(dataset: Dataset) -> str:
 def _require_seen(
     dataset: Dataset, train: np.ndarray, held_out: np.ndarray, name: str, remedy: str
 ) -> None:
-    if dataset.task == "regression":
+    if dataset.task in ("regression", "unlabelled"):
         return
     y = dataset.y
     if dataset.task == "single-label":

@@ -43,10 +43,17 @@ def classes(values: Sequence[Label]) -> Targets:
     return Targets("single-label", np.array([index[value] for value in values], np.int64), labels)
 
 
+def no_targets(samples: int) -> Targets:
+    """For samples whose labels, if they have any, go unread. Splits see them as one class."""
+    return Targets("unlabelled", np.zeros(samples, np.int64), [])
+
+
 def array_targets(
     y: np.ndarray, task: TaskName | None, name: Namer, columns: Sequence[str] | None = None
 ) -> Targets:
     """Targets from an array [N] or [N, columns]."""
+    if task == "unlabelled":
+        return no_targets(len(y))
     if y.ndim > 2 or not y.size or y.dtype.kind not in "biufU":
         raise CapsnetError(
             "Expected labels as numbers or text, one value or one row for each sample, got an "

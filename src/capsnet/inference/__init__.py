@@ -2,7 +2,8 @@
 
 from capsnet.inference.calibration import Calibration
 from capsnet.inference.model_file import load, predict
-from capsnet.inference.predictions import Predictions
+from capsnet.inference.predictions import Encodings, Predictions
 from capsnet.inference.predictor import Predictor
+from capsnet.inference.redrawing import redraw
 
-__all__ = ["Calibration", "Predictions", "Predictor", "load", "predict"]
+__all__ = ["Calibration", "Encodings", "Predictions", "Predictor", "load", "predict", "redraw"]

@@ -14,6 +14,7 @@ from capsnet.data import Decoding, Scaling
 from capsnet.errors import CapsnetError
 from capsnet.inference.calibration import Calibration
 from capsnet.inference.devices import choose_device
+from capsnet.inference.pose_predictor import PosePredictor
 from capsnet.inference.predictions import Predictions
 from capsnet.inference.predictor import Predictor
 from capsnet.inference.tensor_file import DamagedFile, read_tensors, write_tensors
@@ -72,7 +73,8 @@ def load(path: str | os.PathLike[str], device: str = "cpu") -> Predictor:
         model = build_model(config)
     # Copying into the model's own tensors keeps their memory layout, such as channels last.
     model.load_state_dict(tensors)
-    return Predictor(
+    kind: Callable[..., Predictor] = Predictor if model.learns_labels else PosePredictor
+    return kind(
         model=model.to(target).eval(),
         labels=header["labels"],
         decoding=decoding,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from capsnet.data.dataset import Label
+from capsnet.errors import CapsnetError
 from capsnet.options.data import TaskName
 
 ARRAYS = ("scores", "probabilities", "decisions")
@@ -78,3 +79,30 @@ class Predictions:
             for name in parts[0].arrays()
         }
         return replace(parts[0], inputs=[name for part in parts for name in part.inputs], **joined)
+
+
+class Encodings(Predictions):
+    """A transforming autoencoder's answers. `classes` names the entries of a flattened pose."""
+
+    @property
+    def presence(self) -> np.ndarray:
+        """[N, capsules], from 0 to 1."""
+        return self.scores
+
+    @property
+    def poses(self) -> np.ndarray:
+        """[N, capsules, ...]"""
+        return self.decisions
+
+    @property
+    def labels(self) -> list[Any]:
+        raise CapsnetError("A transforming autoencoder gives no labels. Read presence and poses.")
+
+    def columns(self) -> list[str]:
+        capsules = range(self.presence.shape[1])
+        return ["input", *(f"{name}_{i}" for i in capsules for name in ("presence", *self.classes))]
+
+    def rows(self) -> Iterator[list[Any]]:
+        numbers = np.dstack([self.presence, self.poses.reshape(*self.presence.shape, -1)])
+        for name, row in zip(self.inputs, numbers.astype(float).round(6), strict=True):
+            yield [name, *row.ravel().tolist()]

@@ -13,7 +13,7 @@ from capsnet.data.dataset import Label
 from capsnet.errors import CapsnetError
 from capsnet.inference.calibration import Calibration
 from capsnet.inference.predictions import Predictions
-from capsnet.models import Model
+from capsnet.models import Model, Output
 
 VALUES_IN_A_BATCH = 2**20
 FEW_SAMPLES = 32
@@ -82,17 +82,17 @@ class Predictor:
                 f"The model's output for input {names[row]} is not finite. Expected values on "
                 f"the scale of its training data, got {x[row].min():g} to {x[row].max():g}."
             )
-        return self.interpret(out.scores, out.logits, names)
+        return self.answer(out, names)
 
-    def interpret(self, scores: Tensor, logits: Tensor, names: Sequence[str]) -> Predictions:
+    def answer(self, out: Output, names: Sequence[str]) -> Predictions:
         """Turn the model's output for the inputs `names` into answers."""
         task = self.model.config.task
-        probabilities, decisions = self.calibration.decode(task, logits.cpu())
+        probabilities, decisions = self.calibration.decode(task, out.logits.cpu())
         return Predictions(
             task=task,
             classes=self.labels,
             inputs=names,
-            scores=scores.cpu().numpy(),
+            scores=out.scores.cpu().numpy(),
             probabilities=probabilities,
             decisions=decisions,
         )

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from capsnet.errors import CapsnetError
 from capsnet.models.model import Model, Output
 from capsnet.nn.losses import as_targets
 
@@ -42,4 +43,9 @@ def create_loss(model: Model, class_weights: Tensor | None = None) -> Loss:
     `class_weights` [classes] weighs each sample by its class or, for several labels a sample,
     each label where it is present.
     """
+    if not model.learns_labels:
+        raise CapsnetError(
+            f"Expected a model that learns labels, but {model.config.name} learns from pairs of "
+            "images. Its loss is model.pair_loss(source, target, change)."
+        )
     return Loss(model, class_weights)

@@ -48,6 +48,8 @@ class Model(nn.Module):
 
     defaults: ClassVar[dict[str, Any]] = {}
     """Options in which a subclass differs from the constructor that it inherits."""
+    learns_labels: ClassVar[bool] = True
+    """False for a model whose task is "unlabelled", and which has no classes."""
     reconstruction_weight = 0.0
 
     def __init__(self, config: ModelConfig) -> None:
@@ -87,12 +89,14 @@ class Model(nn.Module):
             raise CapsnetError(f"Expected a batch of shape [B, {expected}], got {list(x.shape)}.")
 
 
-def require_images(config: ModelConfig, smallest: int) -> tuple[int, int, int]:
+def require_images(
+    config: ModelConfig, smallest: int, remedy: str = "compact-capsnet and cnn take any shape."
+) -> tuple[int, int, int]:
     """Channels, height and width, for a model that takes only images."""
     shape = config.input_shape
     if len(shape) != 3 or min(shape[1:]) < smallest:
         raise CapsnetError(
             f"{config.name} takes images [C, H, W] of at least {smallest}x{smallest} pixels, got "
-            f"{'x'.join(map(str, shape))}. compact-capsnet and cnn take any shape."
+            f"{'x'.join(map(str, shape))}. {remedy}"
         )
     return shape[0], shape[1], shape[2]

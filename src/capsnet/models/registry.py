@@ -27,10 +27,21 @@ def list_models() -> dict[str, str]:
     return {name: (_MODELS[name].__doc__ or "").split("\n")[0] for name in sorted(_MODELS)}
 
 
-def model_options(name: str) -> dict[str, Any]:
-    """The options of the model `name`, with their defaults."""
+def list_classifiers() -> list[str]:
+    """The names of the models that learn labels or regression targets."""
+    return [name for name in sorted(_MODELS) if learns_labels(name)]
+
+
+def learns_labels(name: str) -> bool:
+    """Whether the model `name` needs labels. Refuses an unknown name."""
     if name not in _MODELS:
         raise unknown_name("model", name, _MODELS)
+    return _MODELS[name].learns_labels
+
+
+def model_options(name: str) -> dict[str, Any]:
+    """The options of the model `name`, with their defaults."""
+    learns_labels(name)
     parameters = inspect.signature(_MODELS[name]).parameters.values()
     options = {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
     return options | _MODELS[name].defaults
@@ -39,14 +50,15 @@ def model_options(name: str) -> dict[str, Any]:
 def create_model(
     name: str,
     input_shape: Sequence[int],
-    num_classes: int,
+    num_classes: int = 0,
     *,
     task: TaskName = "single-label",
     **options: Any,
 ) -> Model:
     """Build the model `name` for samples of `input_shape`, channels first.
 
-    For regression, `num_classes` is the number of targets.
+    For regression, `num_classes` is the number of targets. A model that learns no labels has
+    no use for `num_classes` or `task`.
     """
     model = build_model(configure(name, input_shape, num_classes, task, options))
     model.initialise()
@@ -67,7 +79,15 @@ def configure(
             f"Expected an input shape [F] or [C, *spatial] with up to 3 spatial axes, "
             f"got {list(input_shape)}."
         )
-    require_positive(num_classes=num_classes)
+    if not learns_labels(name):
+        num_classes, task = 0, "unlabelled"
+    elif task == "unlabelled":
+        raise CapsnetError(
+            f"{name} learns labels, so its task cannot be unlabelled. Give it labelled data and "
+            "leave out --task, or use --model transforming-autoencoder."
+        )
+    else:
+        require_positive(num_classes=num_classes)
     shape = tuple(int(size) for size in input_shape)
     return ModelConfig(name, shape, int(num_classes), task, defaults | options)
 

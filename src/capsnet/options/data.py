@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-TaskName = Literal["single-label", "multi-label", "regression"]
+TaskName = Literal["single-label", "multi-label", "regression", "unlabelled"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -11,7 +11,7 @@ class DataOptions:
     """How to read DATA."""
 
     task: TaskName | None = None
-    """What to predict. By default the labels decide."""
+    """What to predict. By default the labels decide. unlabelled is the autoencoder's task."""
     layout: str | None = None
     """The axes of one sample in an array, such as HWC, CHW, HW, CL, LC, DHW, CDHW or F."""
     size: int | None = None

@@ -34,6 +34,12 @@ class TrainOptions(DataOptions):
     """Rounds of routing."""
     backbone: str | None = None
     """A pretrained timm model to use as the stem, such as resnet18.a1_in1k."""
+    transform: Literal["translation", "affine", "3d"] | None = None
+    """The kind of pose that a transforming-autoencoder learns. By default, translation."""
+    lighting: bool | None = None
+    """Add brightness and contrast to a transforming-autoencoder's poses."""
+    levels: int | None = None
+    """2 gives a transforming-autoencoder a second level, which learns larger transformations."""
     model_options: dict[str, Any] = field(default_factory=dict)
     """Any other option of the model, as in --model-options.channels=64."""
     device: str = "auto"
@@ -51,7 +57,8 @@ class TrainOptions(DataOptions):
             raise CapsnetError(f"Expected a learning rate above 0, such as 0.001, got {rate!r}.")
 
     def all_model_options(self) -> dict[str, Any]:
-        named = {"routing": self.routing, "iterations": self.iterations, "backbone": self.backbone}
+        flags = ("routing", "iterations", "backbone", "transform", "lighting", "levels")
+        named = {name: getattr(self, name) for name in flags}
         return self.model_options | {
             key: value for key, value in named.items() if value is not None
         }

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from capsnet.errors import CapsnetError, unknown_name
-from capsnet.models import list_models, model_options
+from capsnet.models import learns_labels, list_models, model_options
 from capsnet.options.compare import CompareOptions
 from capsnet.options.training import TrainOptions
 
@@ -80,6 +80,11 @@ def routing_controls(entrants: list[Entrant]) -> dict[str, str]:
 
 def _parse(name: str, shared: CompareOptions) -> TrainOptions:
     model, *changes = name.split(":")
+    if not learns_labels(model):
+        raise CapsnetError(
+            f"Expected models that predict labels, but {model} learns poses without labels, so "
+            "there is nothing to compare. Use 'capsnet train' or 'capsnet study autoencoder'."
+        )
     own = model_options(model)
     chosen = {option: getattr(shared, option) for option in SHARED_OPTIONS}
     chosen |= {"backbone": shared.backbone if "backbone" in own else None, "model_options": {}}

@@ -4,7 +4,8 @@ from capsnet.training.evaluation import evaluate
 from capsnet.training.folder import Run
 from capsnet.training.plan import default_recipe
 from capsnet.training.runs import check_run, fit, read_data, train
-from capsnet.training.tasks import Task, create_task
+from capsnet.training.task import Task
+from capsnet.training.tasks import create_task
 
 __all__ = [
     "Run",

@@ -13,10 +13,13 @@ from capsnet.data import Dataset, Label, Split, load_dataset
 from capsnet.errors import CapsnetError
 from capsnet.inference import Predictor
 from capsnet.inference.model_file import ModelSource, as_predictor
+from capsnet.inference.pose_predictor import PosePredictor
 from capsnet.options import parse_options
 from capsnet.options.data import DataOptions
 from capsnet.options.training import EvalOptions
 from capsnet.training.metrics import score
+from capsnet.training.pair_metrics import measure_pairs, summarise
+from capsnet.training.pairs import PairMaker
 from capsnet.training.progress import say, warn
 
 
@@ -33,9 +36,14 @@ def evaluate(model: ModelSource, data: Any, **options: Any) -> dict[str, Any]:
     split, indices = "all", np.arange(len(dataset))
     if chosen.split == "test":
         split, indices = _test_samples(predictor, dataset)
-    targets = _as_model_targets(predictor, dataset, indices)
-    predictions = predictor.predict_dataset(dataset, indices, chosen.batch_size)
-    return {"split": split, "samples": len(indices), **score(targets, predictions)}
+    if isinstance(predictor, PosePredictor):
+        maker = PairMaker(dataset, predictor.model.space, predictor.scaling)
+        size = chosen.batch_size or predictor.batch_size
+        metrics = summarise(measure_pairs(predictor.model, maker, indices, size))
+    else:
+        targets = _as_model_targets(predictor, dataset, indices)
+        metrics = score(targets, predictor.predict_dataset(dataset, indices, chosen.batch_size))
+    return {"split": split, "samples": len(indices), **metrics}
 
 
 def describe_origin(dataset: Dataset, split: Split, options: DataOptions) -> dict[str, Any]:

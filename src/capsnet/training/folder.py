@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from capsnet.errors import CapsnetError
-from capsnet.inference import Predictions, Predictor, load
+from capsnet.inference import Encodings, Predictions, Predictor, load
 from capsnet.inference.model_file import MODEL_FILE
 from capsnet.inference.tensor_file import (
     FORMAT,
@@ -65,7 +65,8 @@ class Run:
         arrays: dict[str, Any] = {name: tensor.numpy().copy() for name, tensor in tensors.items()}
         indices, targets = arrays.pop("indices"), arrays.pop("targets")
         names = {name: header[name] for name in ("task", "classes", "inputs")}
-        return indices, targets, Predictions(**names, **arrays)
+        kind = Encodings if header["task"] == "unlabelled" else Predictions
+        return indices, targets, kind(**names, **arrays)
 
 
 def write_predictions(

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from capsnet.routing import Capsules, Routing
-from capsnet.training.tasks import Task
+
+if TYPE_CHECKING:
+    from capsnet.training.tasks import LabelledTask
 
 STILL = 0.01
 """A capsule is dead if its activation has a mean and a standard deviation under this."""
@@ -70,7 +72,7 @@ class CapsuleWatch:
 
 
 def diagnose(
-    layers: dict[str, Layer], logits: Tensor, task: Task, samples: np.ndarray
+    layers: dict[str, Layer], logits: Tensor, task: "LabelledTask", samples: np.ndarray
 ) -> list[str]:
     """What is wrong with a model that gave `logits` for the validation `samples`."""
     targets = task.dataset.y[samples]
@@ -101,7 +103,7 @@ def diagnose(
     return found
 
 
-def _stuck_classes(stuck: Tensor, task: Task, targets: np.ndarray) -> list[str]:
+def _stuck_classes(stuck: Tensor, task: "LabelledTask", targets: np.ndarray) -> list[str]:
     """The labels of `stuck` class capsules that the validation samples should have moved."""
     labels = task.dataset.labels
     if task.dataset.task == "regression" or len(stuck) != len(labels):

@@ -17,8 +17,7 @@ from capsnet.training.plan import Plan
 from capsnet.training.progress import Progress, say, warn
 from capsnet.training.randomness import Stream, derive_seed, own_random_state, seed_torch
 from capsnet.training.state import State, Tally
-from capsnet.training.tasks import Batch, Task
-from capsnet.training.validation import validate
+from capsnet.training.task import Task
 
 SETTLING_STEPS = 100
 """Capsules start short and normalisation starts off, so health means little before this."""
@@ -84,7 +83,7 @@ def _batches(plan: Plan, done: int) -> Iterator[tuple[int, int, np.ndarray]]:
         skip = 0
 
 
-def _take_step(state: State, plan: Plan, task: Task, batch: Batch) -> float:
+def _take_step(state: State, plan: Plan, task: Task, batch: Any) -> float:
     model, optimiser, step = state.model, state.optimiser, state.record.step
     if not model.training:
         model.train()
@@ -105,10 +104,10 @@ def _take_step(state: State, plan: Plan, task: Task, batch: Batch) -> float:
 def _end_epoch(state: State, plan: Plan, task: Task, epoch: int) -> None:
     record = state.record
     with record.tally.timing("seconds"):
-        validation = validate(state.model, task, plan)
+        validation = task.validate(state.model, plan)
         _require_finite(math.isfinite(validation.loss), state, plan)
         state.keep_if_best(epoch, validation.errors)
-    figures = {"loss": validation.loss, **task.summary(validation.logits, plan.split.val)}
+    figures = {"loss": validation.loss, **validation.summary}
     row = {f"val_{name}": value for name, value in figures.items()}
     record.history.append({"epoch": epoch, **vars(record.tally), **row})
     record.tally = Tally()

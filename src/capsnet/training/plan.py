@@ -16,7 +16,9 @@ from capsnet.errors import CapsnetError
 from capsnet.inference.devices import choose_device, has_bfloat16
 from capsnet.inference.model_file import outline
 from capsnet.models import DataFacts, ModelConfig, Recipe, configure, model_options
+from capsnet.models.transforming_autoencoder import TransformingAutoencoder
 from capsnet.options.training import TrainOptions
+from capsnet.training.pairs import require_pairs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +77,8 @@ def make_plan(dataset: Dataset, split: Split, options: TrainOptions) -> Plan:
         _checked_model_options(options),
     )
     model = outline(config)
+    if isinstance(model, TransformingAutoencoder):
+        require_pairs(dataset, model.space)
     recipe = model.recipe(DataFacts(samples=len(split.train), mirror_safe=dataset.mirror_safe))
     if margin := dataset.decoding.margin:  # a shift by up to the margin is a random crop
         recipe = replace(recipe, augmentation=replace(recipe.augmentation, shift=margin))

@@ -1,13 +1,15 @@
 """From data to a finished run."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from capsnet.data import Dataset, Split, count_duplicates, load_dataset, make_split
-from capsnet.inference import Predictor
-from capsnet.inference.model_file import MODEL_FILE, save
-from capsnet.models import model_options
+from capsnet.errors import CapsnetError
+from capsnet.inference.model_file import MODEL_FILE, outline, save
+from capsnet.models import learns_labels
+from capsnet.models.transforming_autoencoder import TransformingAutoencoder
 from capsnet.options import parse_options
 from capsnet.options.data import DataOptions
 from capsnet.options.training import TrainOptions
@@ -24,12 +26,12 @@ from capsnet.training.folder import (
 from capsnet.training.interrupts import deferred_interrupts
 from capsnet.training.loop import run_loop
 from capsnet.training.memory import require_memory
-from capsnet.training.metrics import score
+from capsnet.training.pair_task import PairTask
 from capsnet.training.plan import Plan, make_plan
 from capsnet.training.progress import say, warn
 from capsnet.training.state import State, remove_checkpoints
-from capsnet.training.tasks import Task, create_task
-from capsnet.training.validation import validate
+from capsnet.training.task import Task
+from capsnet.training.tasks import create_task
 
 BACKBONE_SIZE = 224
 """The size of the images that most backbones were trained on."""
@@ -41,7 +43,11 @@ def train(data: Any, **options: Any) -> Run:
     The options are the fields of `TrainOptions`. The same call again resumes or reuses the run.
     """
     chosen = parse_options(TrainOptions, options)
-    model_options(chosen.model)  # A misspelt model is refused before the data is read.
+    # A misspelt model is refused here, before the data is read.
+    if not learns_labels(chosen.model):
+        if chosen.target or chosen.task not in (None, "unlabelled"):
+            raise CapsnetError(f"{chosen.model} reads no labels. Leave out --task and --target.")
+        chosen = replace(chosen, task="unlabelled")
     dataset = read_data(data, chosen)
     split = make_split(dataset, chosen.seed)
     if not chosen.quiet:
@@ -65,7 +71,12 @@ def read_data(data: Any, options: DataOptions) -> Dataset:
 def default_folder(dataset: Dataset, options: TrainOptions) -> Path:
     seed = f"seed{options.seed}" if options.seed else None
     name = re.sub(r"\.(np[yz]|[ct]sv)$", "", dataset.name, flags=re.IGNORECASE)
-    parts = (name, options.model, options.backbone, options.routing, seed)
+    poses = (
+        options.transform,
+        "lighting" * bool(options.lighting),
+        "2-levels" * (options.levels == 2),
+    )
+    parts = (name, options.model, options.backbone, options.routing, *poses, seed)
     return Path("runs", re.sub(r"[^\w.-]+", "-", "-".join(filter(None, parts))).strip(".-"))
 
 
@@ -89,7 +100,7 @@ def fit(dataset: Dataset, split: Split, options: TrainOptions, out: Path) -> Run
         # Another process may have come and gone since the first look.
         if not check_folder(folder, settings):
             write_json(folder / SETTINGS_FILE, {"settings": settings})
-            task = create_task(dataset, split.train, plan.recipe)
+            task = _task_of(plan)
             state = run_loop(plan, task, folder, options.quiet)
             with deferred_interrupts() as interrupted:
                 _finish(plan, task, state, describe_origin(dataset, split, options))
@@ -99,37 +110,34 @@ def fit(dataset: Dataset, split: Split, options: TrainOptions, out: Path) -> Run
     return Run(folder)
 
 
+def _task_of(plan: Plan) -> Task:
+    if isinstance(model := outline(plan.config), TransformingAutoencoder):
+        return PairTask(plan, model)
+    return create_task(plan.dataset, plan.split.train, plan.recipe)
+
+
 def _finish(plan: Plan, task: Task, state: State, origin: dict[str, Any]) -> None:
     """Choose the weights and calibrate them, and only then look at the test split."""
     dataset, split, model, record = plan.dataset, plan.split, state.model, state.record
-    validation, epoch = validate(model, task, plan), plan.recipe.epochs
+    validation, epoch = task.validate(model, plan), plan.recipe.epochs
     if state.best_is_clearly_better(validation.errors):
         model.load_state_dict(state.best_weights)
-        validation, epoch = validate(model, task, plan), record.best_epoch
+        validation, epoch = task.validate(model, plan), record.best_epoch
     for warning in validation.warnings:
         warn(warning)
-    predictor = Predictor(
-        model=model,
-        labels=dataset.labels,
-        decoding=dataset.decoding,
-        scaling=task.scaling,
-        calibration=task.calibrate(validation.logits, split.val),
-        origin=origin,
-    )
+    predictor = replace(task.ship(model, validation, plan), origin=origin)
     save(predictor, state.folder / MODEL_FILE)
 
     size = min(plan.recipe.batch_size, predictor.batch_size)
-    val = predictor.interpret(
-        validation.scores, validation.logits, [dataset.ids[i] for i in split.val]
-    )
     test = predictor.predict_dataset(dataset, split.test, size)
     write_predictions(state.folder, split.test, dataset.y[split.test], test)
+    val_metrics, test_metrics = task.score(predictor, validation, test, plan)
     metrics = {
         "model": plan.config.name,
         "data": dataset.name,
-        "task": dataset.task,
-        "test": score(dataset.y[split.test], test),
-        "val": score(dataset.y[split.val], val),
+        "task": plan.config.task,
+        "test": test_metrics,
+        "val": val_metrics,
         "samples": {name: len(indices) for name, indices in vars(split).items()},
         "parameters": plan.parameters,
         "epochs": plan.recipe.epochs,

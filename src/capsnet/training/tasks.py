@@ -1,5 +1,6 @@
-"""All that differs between kinds of problem: batches, loss, errors and decoding."""
+"""The tasks that have labels or targets."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +9,13 @@ from torch import Tensor
 
 from capsnet.data import Dataset, Scaling
 from capsnet.data.augment import augment
-from capsnet.inference import Calibration
+from capsnet.inference import Calibration, Predictions, Predictor
 from capsnet.models import Model, Output, Recipe, create_loss
 from capsnet.training.calibration import calibrate_classes, calibrate_labels
+from capsnet.training.health import CapsuleWatch, diagnose
+from capsnet.training.metrics import score
+from capsnet.training.plan import Plan
+from capsnet.training.task import Metrics, Task, Validation
 
 TOLERATED_IMBALANCE = 3
 """A class is weighted up until it counts at least a third as much as the commonest."""
@@ -23,11 +28,8 @@ class Batch(NamedTuple):
     y: Tensor
 
 
-class Task:
-    """What the loop knows of the data. Every statistic comes from the samples `train` alone.
-
-    A task that makes its own samples, such as pairs of images, overrides `batch`.
-    """
+class LabelledTask(Task):
+    """Its subclasses weigh, judge and decode answers. Statistics come from the samples `train`."""
 
     def __init__(self, dataset: Dataset, train: np.ndarray, recipe: Recipe) -> None:
         self.dataset, self.augmentation = dataset, recipe.augmentation
@@ -42,7 +44,6 @@ class Task:
     def batch(
         self, indices: np.ndarray, device: torch.device, generator: torch.Generator | None = None
     ) -> Batch:
-        """The samples `indices`, augmented if there is a `generator` to draw from."""
         x = self.dataset.uncropped(indices).to(device)
         if generator is not None:
             x = augment(x, self.augmentation, generator)
@@ -58,6 +59,42 @@ class Task:
 
     def loss(self, model: Model, out: Output, batch: Batch, progress: float) -> Tensor:
         return create_loss(model, self.weights.float())(out, batch.x, batch.y, progress)
+
+    @torch.no_grad()
+    def validate(self, model: Model, plan: Plan) -> Validation:
+        model.eval()
+        samples, total, parts = plan.split.val, 0.0, []
+        batches = math.ceil(len(samples) / plan.recipe.batch_size)
+        with CapsuleWatch(model) as layers:
+            for indices in np.array_split(samples, batches):
+                batch = self.batch(indices, plan.device)
+                out = self.forward(model, batch)
+                total += self.loss(model, out, batch, progress=1.0).item() * len(indices)
+                parts.append((out.scores.cpu(), out.logits.cpu()))
+        scores, logits = map(torch.cat, zip(*parts, strict=True))
+        return Validation(
+            total / len(samples),
+            self.errors(logits, samples),
+            self.summary(logits, samples),
+            diagnose(layers, logits, self, samples),
+            Output(scores, logits),
+        )
+
+    def ship(self, model: Model, validation: Validation, plan: Plan) -> Predictor:
+        return Predictor(
+            model=model,
+            labels=self.dataset.labels,
+            decoding=self.dataset.decoding,
+            scaling=self.scaling,
+            calibration=self.calibrate(validation.outputs.logits, plan.split.val),
+        )
+
+    def score(
+        self, predictor: Predictor, validation: Validation, test: Predictions, plan: Plan
+    ) -> tuple[Metrics, Metrics]:
+        dataset, split = self.dataset, plan.split
+        val = predictor.answer(validation.outputs, [dataset.ids[i] for i in split.val])
+        return score(dataset.y[split.val], val), score(dataset.y[split.test], test)
 
     def calibrate(self, logits: Tensor, indices: np.ndarray) -> Calibration:
         """Fit the decoding of `logits` to the held-out samples `indices`."""
@@ -78,7 +115,7 @@ def _weights(counts: np.ndarray, rivals: np.ndarray) -> Tensor:
     return torch.from_numpy(np.where(counts > 0, weights.clip(1, MAX_WEIGHT), 1).astype(float))
 
 
-class SingleLabel(Task):
+class SingleLabel(LabelledTask):
     def study(self, targets: np.ndarray) -> None:
         counts = np.bincount(targets, minlength=len(self.weights))
         self.weights = _weights(counts, counts.max())
@@ -91,7 +128,7 @@ class SingleLabel(Task):
         return ((logits.argmax(1) != targets) * self.weights[targets]).numpy()
 
 
-class MultiLabel(Task):
+class MultiLabel(LabelledTask):
     def study(self, targets: np.ndarray) -> None:
         self.weights = _weights(targets.sum(0), (1 - targets).sum(0))
 
@@ -103,7 +140,7 @@ class MultiLabel(Task):
         return (((logits > 0) != present) * torch.where(present, self.weights, 1)).mean(1).numpy()
 
 
-class Regression(Task):
+class Regression(LabelledTask):
     """The model learns standardised targets, and its answers go back to their own units."""
 
     def study(self, targets: np.ndarray) -> None:
@@ -127,6 +164,6 @@ class Regression(Task):
 _TASKS = {"single-label": SingleLabel, "multi-label": MultiLabel, "regression": Regression}
 
 
-def create_task(dataset: Dataset, train: np.ndarray, recipe: Recipe) -> Task:
-    """The task of `dataset`, to be learned from its samples `train`."""
+def create_task(dataset: Dataset, train: np.ndarray, recipe: Recipe) -> LabelledTask:
+    """The task of the labelled `dataset`, to be learned from its samples `train`."""
     return _TASKS[dataset.task](dataset, train, recipe)

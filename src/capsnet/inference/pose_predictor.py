@@ -1,0 +1,44 @@
+"""A trained transforming autoencoder, with all that it needs to take raw images."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from capsnet.errors import CapsnetError
+from capsnet.inference.predictions import Encodings
+from capsnet.inference.predictor import Predictor
+from capsnet.models import Output
+from capsnet.models.transforming_autoencoder import TransformingAutoencoder
+
+
+@dataclass(kw_only=True, eq=False)
+class PosePredictor(Predictor):
+    """Its answers are `Encodings`. It has no labels, and its calibration is empty."""
+
+    model: TransformingAutoencoder
+
+    def answer(self, out: Output, names: Sequence[str]) -> Encodings:
+        assert out.poses is not None
+        return Encodings(
+            task="unlabelled",
+            classes=self.model.space.names,
+            inputs=names,
+            scores=out.scores.cpu().numpy(),
+            decisions=out.poses.cpu().numpy(),
+        )
+
+    def redraw(
+        self, inputs: Any, batch_size: int | None = None, **amounts: Any
+    ) -> Iterator[tuple[str, np.ndarray]]:
+        """Each input's name, and its image [C, H, W] in 0..1 after one transformation."""
+        change: Tensor = self.model.transformation(**amounts)
+        if len(change) > 1:
+            raise CapsnetError(f"Expected one transformation for all inputs, got {len(change)}.")
+        for names, x in self.decoding.batches(inputs, batch_size or self.batch_size):
+            with torch.no_grad():
+                drawn = self.model.eval()(self.scaling(x.to(change.device)), change).reconstruction
+            yield from zip(names, drawn.clamp(0, 1).cpu().numpy(), strict=True)
