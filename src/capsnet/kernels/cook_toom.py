@@ -49,7 +49,9 @@ def plan_axis(length: int, kernel: int, stride: int) -> AxisPlan:
     taps = [len(range(phase, kernel, stride)) for phase in range(stride)]
     points = tile + taps[0] - 1
     data = np.linalg.inv(_evaluation(points, points)).T
-    weights = _evaluation(points, taps[0])
+    weights, output = _evaluation(points, taps[0]), _evaluation(points, tile)
+    if tile == 1:  # No products can be saved, so each tap simply meets its input.
+        data, weights, output = np.eye(points), np.eye(points), np.ones((points, 1))
     # The point at infinity sees only the last tap, so a phase that lacks that tap skips the point.
     return AxisPlan(
         outputs,
@@ -57,7 +59,7 @@ def plan_axis(length: int, kernel: int, stride: int) -> AxisPlan:
         tiles,
         [_single(data[: tile + count - 1, : tile + count - 1]) for count in taps],
         [_single(weights[: tile + count - 1, :count]) for count in taps],
-        _single(_evaluation(points, tile)),
+        _single(output),
     )
 
 

@@ -11,7 +11,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +27,6 @@ from capsnet.kernels.memory import scratch_array
 
 _SCALAR_TYPES = {bool: types.boolean, int: types.intp, float: types.float32}
 _constant_type = cache(types.IntegerLiteral)
-_Worker = ctypes.CFUNCTYPE(None, ctypes.c_ssize_t)
-# One of Numba's threading layers aborts on concurrent calls, so who finds the pool busy goes alone.
-_pool_lock = threading.Lock()
 
 
 class Constant(int):
@@ -98,12 +95,7 @@ def launch(
     def work(thread: int) -> None:
         entry(queue, *shared, *private[thread])
 
-    if threads > 1 and _pool_lock.acquire(blocking=False):
-        try:
-            _run_on_pool(work, threads)
-        finally:
-            _pool_lock.release()
-    else:
+    if threads == 1 or not _pool.run(work, threads):
         work(0)
 
 
@@ -131,35 +123,54 @@ def _call_in_parallel(worker: Any, threads: int) -> None:
         worker(np.intp(thread))
 
 
-_pool = kernel(_call_in_parallel, parallel=True)
+class _Pool:
+    """Numba's threads, which under OpenMP are PyTorch's own.
 
+    Python threads would have to compete with those as they spin between operations.
+    """
 
-def _run_on_pool(work: Callable[[int], None], threads: int) -> None:
-    """Numba's OpenMP pool is PyTorch's own. Python threads would compete with it as it spins."""
-    pending = [work]
-    failures: list[BaseException] = []
+    def __init__(self) -> None:
+        # One of Numba's threading layers aborts on concurrent calls.
+        self.lock = threading.Lock()
+        self.work: Callable[[int], None] | None = None
+        self.failure: BaseException | None = None
+        self.callback = ctypes.CFUNCTYPE(None, ctypes.c_ssize_t)(self._serve)
 
-    def guarded(thread: int) -> None:
+    @cached_property
+    def _start(self) -> Callable[[Any, int], None]:
+        torch_threads = torch.get_num_threads()
+        signature = (numba.typeof(self.callback), types.intp)
+        entry = kernel(_call_in_parallel, parallel=True).compile(signature)
+        numba.get_num_threads()  # Starts the threads, which resets PyTorch's count.
+        torch.set_num_threads(torch_threads)
+        return entry
+
+    def run(self, work: Callable[[int], None], threads: int) -> bool:
+        """Call `work` on each thread. False means that the pool is busy and nothing was done."""
+        if not self.lock.acquire(blocking=False):
+            return False
         try:
-            pending[0](thread)
+            start, self.work = self._start, work
+            users_threads = numba.get_num_threads()
+            numba.set_num_threads(threads)
+            start(self.callback, threads)
+            numba.set_num_threads(users_threads)
+            if self.failure is not None:
+                raise self.failure
+        finally:
+            self.work = self.failure = None
+            self.lock.release()
+        return True
+
+    def _serve(self, thread: int) -> None:
+        try:
+            assert self.work is not None
+            self.work(thread)
         except BaseException as failure:  # ctypes would swallow it, Ctrl-C included.
-            failures.append(failure)
-
-    # A callback is part of a reference cycle, which would keep the work's tensors alive.
-    callback = _Worker(guarded)
-    torch_threads, numba_threads = torch.get_num_threads(), numba.get_num_threads()
-    numba.set_num_threads(threads)
-    try:
-        _pool(callback, threads)
-    finally:
-        pending.clear()
-        numba.set_num_threads(numba_threads)
-        if torch.get_num_threads() != torch_threads:  # Starting the pool resets it.
-            torch.set_num_threads(torch_threads)
-    if failures:
-        raise failures[0]
+            self.failure = failure
 
 
+_pool = _Pool()
 if hasattr(os, "register_at_fork"):
     # OpenMP kills a forked child that uses the pool, so in a child it counts as busy for good.
-    os.register_at_fork(after_in_child=lambda: _pool_lock.acquire(blocking=False))
+    os.register_at_fork(after_in_child=lambda: _pool.lock.acquire(blocking=False))

@@ -121,9 +121,13 @@ def _evaluate(
     out: Pointer, matrix: np.ndarray, point: int, taps: Pointer, tap_stride: int, size: int
 ) -> None:
     """The value at one point of a row of taps, each of `size` floats."""
-    matmul(
-        (out, 0), (at(matrix, point), 0, 1), (taps, tap_stride), (1, matrix.shape[1], size), False
-    )
+    first, count = 0, matrix.shape[1]
+    while count > 1 and matrix[point, first] == 0:
+        first, count = first + 1, count - 1
+    while count > 1 and matrix[point, first + count - 1] == 0:
+        count -= 1
+    used = (taps + first * tap_stride, tap_stride)
+    matmul((out, 0), (at(matrix, point, first), 0, 1), used, (1, count, size), False)
 
 
 @kernel
