@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from capsnet import nn, routing
     from capsnet.inference import load, predict, redraw
     from capsnet.models import create_loss, create_model, list_models
-    from capsnet.studies import bench, compare
+    from capsnet.studies import bench, compare, study
     from capsnet.training import evaluate, train
 
 # Names load on first use, so that `capsnet --help` imports no torch.
@@ -23,6 +23,7 @@ _HOMES = {
     "load": "inference",
     "predict": "inference",
     "redraw": "inference",
+    "study": "studies",
     "train": "training",
 }
 _SUBPACKAGES = ("data", "models", "nn", "routing")
@@ -40,6 +41,7 @@ __all__ = [
     "predict",
     "redraw",
     "routing",
+    "study",
     "train",
 ]
 

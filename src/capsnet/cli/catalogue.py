@@ -4,13 +4,14 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-Kind = Literal["models", "data", "routing"]
+Kind = Literal["models", "data", "routing", "studies"]
 
 
 def show(kind: Annotated[Kind | None, Parameter(help="Show only these.")] = None, /) -> None:
     from capsnet.data import list_datasets
     from capsnet.models import list_models, model_options
     from capsnet.routing.algorithm import find_algorithm, list_algorithms
+    from capsnet.studies import list_studies
 
     models = {
         name: f"{summary}\n{_options(model_options(name))}".strip() if kind else summary
@@ -21,6 +22,7 @@ def show(kind: Annotated[Kind | None, Parameter(help="Show only these.")] = None
         "models": ("Models", models),
         "data": ("Data sets", list_datasets()),
         "routing": ("Routing", {name: doc.split("\n")[0] for name, doc in algorithms.items()}),
+        "studies": ("Studies", list_studies()),
     }
     for title, entries in [sections[kind]] if kind else sections.values():
         print(f"{title}:")

@@ -1,10 +1,13 @@
-"""The command that compares models."""
+"""The commands that train several models and write a report."""
 
 from typing import Annotated
+
+from cyclopts import Parameter
 
 import capsnet
 from capsnet.cli.arguments import FLAT, Config, Data, keywords
 from capsnet.options.compare import CompareOptions
+from capsnet.options.study import StudyOptions
 
 
 def compare(
@@ -15,3 +18,13 @@ def compare(
     config: Config = None,
 ) -> None:
     print(capsnet.compare(data, **keywords(options)).text())
+
+
+def study(
+    name: Annotated[str, Parameter(help="One of the studies that 'capsnet list' shows.")],
+    /,
+    *,
+    options: Annotated[StudyOptions | None, FLAT] = None,
+    config: Config = None,
+) -> None:
+    print(capsnet.study(name, **keywords(options)).text())

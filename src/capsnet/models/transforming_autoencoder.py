@@ -122,9 +122,10 @@ class TransformingAutoencoder(Model):
     def move(self, poses: Tensor, change: Tensor) -> Tensor:
         """`poses` [B, N, ...] after `change`: one transformation, or one for each image."""
         shape = self.space.shape
-        if change.shape not in (shape, (1, *shape), (len(poses), *shape)):
+        fits = change.shape in (shape, (1, *shape), (len(poses), *shape))
+        if not fits or (change.ndim == 1 and not change.is_floating_point()):
             raise CapsnetError(
-                f"Expected a transformation of shape {list(shape)}, or one for each of "
+                f"Expected a float transformation of shape {list(shape)}, or one for each of "
                 f"{len(poses)} images, got {list(change.shape)}. model.transformation() makes "
                 f"one. {self.config.name} takes no labels."
             )

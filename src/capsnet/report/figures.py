@@ -1,4 +1,4 @@
-"""Line charts. Names stay out of them: the page sets those as text, in its own legend."""
+"""Charts. Names stay out of them: the page sets those as text, in its own legend."""
 
 import io
 from collections.abc import Sequence
@@ -72,6 +72,30 @@ def line_chart(lines: Sequence[Line], axis: str, *, percent: bool, from_zero: bo
         if from_zero:
             axes.set_ylim(0, 1.03)
         axes.set_xlabel(axis)
-        buffer = io.BytesIO()
-        figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+        return _svg(figure)
+
+
+def scatter_panels(scatter: dict[str, Any]) -> str:
+    """Small plots, each of several `y` series against one `x`, with the lines y = x + offset."""
+    panels, across = scatter["panels"], 10
+    down = -(-len(panels) // across)
+    with matplotlib.rc_context(STYLE | {"axes.grid": False, "font.size": 7}):
+        figure = Figure(figsize=(10.5, 1.5 * down + 0.3), layout="constrained")
+        for number, panel in enumerate(panels):
+            axes = figure.add_subplot(down, across, number + 1)
+            x = np.array(panel["x"], float)
+            ends = np.array([x.min() - 0.5, x.max() + 0.5])
+            for index, (y, offset) in enumerate(zip(panel["y"], scatter["offsets"], strict=True)):
+                axes.plot(ends, ends + offset, color=colour(index), linewidth=0.6)
+                axes.plot(x, np.array(y, float), ".", color=colour(index), markersize=2, alpha=0.7)
+            axes.locator_params(nbins=3, integer=True)
+            axes.set_title(str(number), color=MUTED, pad=2)
+        figure.supxlabel(scatter["x_axis"], color=MUTED)
+        figure.supylabel(scatter["y_axis"], color=MUTED)
+        return _svg(figure)
+
+
+def _svg(figure: Figure) -> str:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
     return data_uri("image/svg+xml", buffer.getvalue())

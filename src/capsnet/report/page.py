@@ -11,7 +11,7 @@ from capsnet.errors import CapsnetError
 from capsnet.files import write_atomically
 from capsnet.report import results as fields
 from capsnet.report.confusion import confusion_view
-from capsnet.report.figures import Line, colour, line_chart
+from capsnet.report.figures import Line, colour, line_chart, scatter_panels
 from capsnet.report.results import FORMAT_VERSION, Results, find_row
 from capsnet.text import printable
 
@@ -48,6 +48,8 @@ def render_page(results: Results) -> str:
         forest=_forest(results),
         sweep_charts=[_sweep_chart(results, each, colours) for each in results.get("sweeps", [])],
         curve_charts=[_curve_chart(each, colours) for each in results.get("curves", [])],
+        scatter_panels=scatter_panels,
+        models_under=partial(fields.models_under, results),
         find_row=partial(find_row, results),
         confusion_view=confusion_view,
         format_value=fields.format_value,

@@ -42,6 +42,12 @@ def table_conditions(results: Results) -> dict[str, list[str]]:
     return tables
 
 
+def models_under(results: Results, condition: str) -> list[dict[str, Any]]:
+    """The models that were measured under `condition`."""
+    names = {row["model"] for row in results["rows"] if row["condition"] == condition}
+    return [model for model in results["models"] if model["name"] in names]
+
+
 def format_number(number: float | None, metric: dict[str, Any], sign: str = "") -> str:
     """Without its unit. A `sign` of "+" marks gains."""
     if number is None or not np.isfinite(number):

@@ -9,6 +9,7 @@ from capsnet.report.results import (
     format_costs,
     format_range,
     format_value,
+    models_under,
     table_conditions,
 )
 from capsnet.text import align, printable
@@ -18,9 +19,9 @@ WIDTH = 100
 
 def render_text(results: Results, folder: Path) -> str:
     """Models run across the table, since there are fewer of them than metrics."""
-    models = results["models"]
     blocks = [textwrap.fill(results["verdict"], WIDTH, break_on_hyphens=False)]
     for condition, names in table_conditions(results).items():
+        models = models_under(results, condition)
         table = [[condition, *(model["name"] for model in models)]]
         for name in names:
             metric = results["metrics"][name]

@@ -89,12 +89,16 @@ def explain(trial: Trial, results: Results) -> Results:
             f"{metrics[sweep['metric']]['title']} on {sweep['samples']:,} test images after each "
             "change, with 95% intervals. Each change is assumed to keep the label."
         )
-    threads, device = torch.get_num_threads(), trial.metrics(trial.entrants[0])[0]["device"]
-    environment = (
+    environment = describe_environment(trial.metrics(trial.entrants[0])[0]["device"])
+    return {"captions": captions, "notes": _notes(protocol, results), "environment": environment}
+
+
+def describe_environment(device: str) -> str:
+    threads = torch.get_num_threads()
+    return (
         f"capsnet {version('capsnet')}, PyTorch {torch.__version__}, {platform.system()} "
         f"{platform.machine()}, device {device}, CPU threads {threads} of {os.cpu_count()}"
     )
-    return {"captions": captions, "notes": _notes(protocol, results), "environment": environment}
 
 
 def _notes(protocol: Protocol, results: Results) -> list[str]:

@@ -57,9 +57,10 @@ def summarise(errors: Errors) -> dict[str, float | None]:
         name: float(np.median(each) if name in MEDIANS else each.mean(dtype=float))
         for name, each in errors.items()
     }
-    baseline = min(values[name] for name in BASELINES)
-    relative = values["prediction_error"] / baseline if baseline else math.nan
-    values = {"relative_error": relative, **values}
+    if "prediction_error" in values:
+        baseline = min(values[name] for name in BASELINES)
+        relative = values["prediction_error"] / baseline if baseline else math.nan
+        values = {"relative_error": relative, **values}
     return {name: value if math.isfinite(value) else None for name, value in values.items()}
 
 

@@ -1,0 +1,116 @@
+"""Capsules that predict transformed images learn poses, with no labels."""
+
+from typing import Any
+
+from capsnet.data import Dataset, load_dataset
+from capsnet.inference.model_file import outline
+from capsnet.models import configure
+from capsnet.options.data import DataOptions
+from capsnet.report import Results
+from capsnet.report.results import Row
+from capsnet.studies import pose_pictures as pictures
+from capsnet.studies.lab import Lab
+from capsnet.studies.pose_probes import METRICS, Probe, estimates, on_canvas
+
+MODEL = "transforming-autoencoder"
+CANVAS, SMALL_SHIFT, LARGE_SHIFT, AFFINE_SHIFT = 40, 3, 8, 10
+SMALL, LARGE = f"Shifts of up to {SMALL_SHIFT} pixels", f"Shifts of {LARGE_SHIFT} pixels"
+NOTES = [
+    "The paper reports only pictures, so there is no published figure to set beside ours.",
+    "No model reads a label. All but paper-loss add two terms to the paper's prediction error. "
+    "Both compare the poses in the two images of a pair with the known transformation.",
+    "Prediction, copying and the mean image are mean squared errors for each pixel, where white "
+    "is 1. The mean image is that of the very targets that are scored.",
+    "A transformation is read back from the two images' poses alone. Shift errors are mean "
+    "distances, in pixels (3-D: object radii). Rotation and scale errors are medians, and scale "
+    "is that of the worse axis.",
+    "Each model was trained once. Intervals cover the choice of test images (3-D: of objects), "
+    "and leave out the spread between training runs. --seed trains another set.",
+    "The two-level model sees two pairs of each image in a step, one for each level.",
+]
+
+
+def run(lab: Lab) -> Results:
+    unlabelled, effort = DataOptions(task="unlabelled"), lab.by_budget(0.15, 1, 10)
+    digits = load_dataset(lab.by_budget("mnist-5k", "mnist", "mnist"), unlabelled)
+    canvas, solids = on_canvas(digits, CANVAS), load_dataset("solids", unlabelled)
+
+    def train(name: str, description: str, data: Dataset, **options: Any) -> Probe:
+        trained = lab.train(name, description, data, effort, model=MODEL, model_options=options)
+        return Probe(name, trained, data, lab.split(data).test)
+
+    plain = train("translation", "30 capsules with x and y", digits)
+    affine = train("affine", "3x3 poses on 40x40", canvas, transform="affine", shift=AFFINE_SHIFT)
+    solid = train("3d", "4x4 poses from stereo pairs", solids, transform="3d")
+    two = train("two-levels", "30 parts and 30 wholes on 40x40", canvas, levels=2)
+    capsules = _capsules_of_equal_size(canvas)
+    one = train(
+        "one-level", f"{capsules} capsules on 40x40", canvas, capsules=capsules, shift=LARGE_SHIFT
+    )
+    paper = train("paper-loss", "As translation, on prediction alone", digits, consistency=0.0)
+    lit = train("lighting", "As translation, with brightness and contrast", digits, lighting=True)
+
+    trials = [
+        (SMALL, plain, plain.changes),
+        (SMALL, paper, paper.changes),
+        ("Shifts and light", lit, lit.changes),
+        ("Affine MNIST", affine, affine.affine_mnist()),
+        ("New viewpoints of unseen objects", solid, solid.changes),
+        (LARGE, two, two.ring_of_shifts(LARGE_SHIFT)),
+        (LARGE, one, one.ring_of_shifts(LARGE_SHIFT)),
+    ]
+    errors = {probe.name: probe.measure(changes) for _, probe, changes in trials}
+    rows = [row for name, probe, _ in trials for row in probe.rows(name, errors[probe.name])]
+    for probe in (two, one):
+        rows += probe.rows("The next six frames of a moving digit", probe.film_errors())
+    gaps = {"gap": errors[two.name]["shift_error"] - errors[one.name]["shift_error"]}
+    gap = estimates(gaps, lambda each: {"gap": float(each["gap"].mean())})["gap"]
+    return {
+        "title": "Transforming autoencoders",
+        "verdict": _verdict(rows, gap),
+        "facts": {
+            "Digits": f"{digits.name}, {len(plain.test):,} to test",
+            "Objects": f"solids, {len(solid.test):,} views to test",
+        },
+        "metrics": METRICS,
+        "rows": rows,
+        "two_levels_minus_one": gap,
+        "captions": {"rows": "Errors on test images, with 95% intervals."},
+        "scatters": [pictures.poses_before_and_after(each, SMALL_SHIFT) for each in (plain, paper)],
+        "galleries": [
+            *(
+                pictures.predictions(p, changes)
+                for _, p, changes in trials
+                if p not in (paper, one)
+            ),
+            pictures.moving_digit(one),
+            pictures.generative_fields(plain),
+        ],
+        "notes": NOTES,
+    }
+
+
+def _capsules_of_equal_size(data: Dataset) -> int:
+    def size(**options: int) -> int:
+        model = outline(configure(MODEL, data.input_shape, 0, "unlabelled", options))
+        return sum(parameter.numel() for parameter in model.parameters())
+
+    each = size(capsules=2) - size(capsules=1)
+    return 1 + round((size(levels=2) - size(capsules=1)) / each)
+
+
+def _verdict(rows: list[Row], gap: dict[str, float]) -> str:
+    at = {(row["model"], row["metric"]): row["value"] for row in rows}
+    ratios = ", ".join(f"{at[name, 'relative_error']:.2f}" for name in ("translation", "affine"))
+    outcome = (
+        "better than" if gap["high"] < 0 else "worse than" if gap["low"] > 0 else "no better than"
+    )
+    return (
+        f"Poses give back a shift to {at['translation', 'shift_error']:.2f} pixel "
+        f"({at['paper-loss', 'shift_error']:.2f} with the paper's loss alone), a rotation to "
+        f"{at['affine', 'rotation_error']:.1f} degrees and a scale to "
+        f"{at['affine', 'scale_error']:.1%}. Prediction error is {ratios} and "
+        f"{at['3d', 'relative_error']:.2f} times the best baseline's for translation, affine and "
+        f"3-D. Two levels read back shifts of {LARGE_SHIFT} pixels {outcome} one level of equal "
+        f"size: {at['two-levels', 'shift_error']:.2f} against {at['one-level', 'shift_error']:.2f}."
+    )
