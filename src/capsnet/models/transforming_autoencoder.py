@@ -27,14 +27,15 @@ class Preset(NamedTuple):
     layers: int
     pairs: int
     """How many pairs of images training sees."""
+    learning_rate: float
     drift_weight: float
     read_back_weight: float
 
 
 PRESETS = {
-    "translation": Preset(30, 10, 20, 1, 1_000_000, 0.03, 0.03),
-    "affine": Preset(25, 40, 40, 2, 2_000_000, 0.005, 0.1),
-    "3d": Preset(25, 40, 40, 2, 1_000_000, 0.001, 0.005),
+    "translation": Preset(30, 10, 20, 1, 1_000_000, 1e-2, 0.03, 0.03),
+    "affine": Preset(25, 40, 40, 3, 1_500_000, 6e-3, 0.01, 0.08),
+    "3d": Preset(25, 40, 40, 2, 700_000, 8e-3, 0.003, 0.02),
 }
 BATCH_SIZE = 128
 MOST_EPOCHS = 1000
@@ -165,7 +166,8 @@ class TransformingAutoencoder(Model):
         return Recipe(
             epochs=min(math.ceil(epochs), MOST_EPOCHS),
             batch_size=BATCH_SIZE,
-            learning_rate=1e-2,
+            learning_rate=self.preset.learning_rate,
+            weight_decay=0.02,
             betas=(0.9, 0.99),
             warmup=0.05,
             scaling="range",

@@ -5,6 +5,8 @@ from torch import Tensor
 
 from capsnet.nn.poses import PoseSpace, shares
 
+CLOSE_ENOUGH = 0.01
+"""A clipped pixel this near its target has no error, since few backgrounds are exactly black."""
 SMOOTHING = 0.015
 """Gaps between poses count by their length, and by their square below this."""
 
@@ -13,7 +15,7 @@ def drawing_loss(drawing: Tensor, target: Tensor, clipped: bool) -> Tensor:
     """The mean squared error. A drawing that will be `clipped` may overshoot black and white."""
     error = drawing - target
     if clipped:
-        error = error * ((drawing.detach().clamp(0, 1) - target).abs() > 1e-2)
+        error = error * drawing.detach().clamp(0, 1).sub_(target).abs_().gt_(CLOSE_ENOUGH)
     return error.square().mean()
 
 

@@ -84,15 +84,18 @@ class PoseSpace:
 
     def from_offsets(self, offsets: Tensor) -> Tensor:
         """Poses from [..., freedom] numbers of about unit size. Zeros give the identity."""
-        size = self.dimensions
-        axes, place, light = offsets.split([size**2 * self.has_axes, size, 2 * self.lighting], -1)
-        axes = axes.unflatten(-1, (size, size * self.has_axes))
-        return self.join(axes + self._upright(axes), place * self.reach, light * LIGHT_UNIT)
+        entries, size = offsets * self._units(offsets), self.dimensions
+        if not self.has_axes:
+            return entries
+        axes, place, light = entries.split([size**2, size, 2 * self.lighting], -1)
+        axes = axes.unflatten(-1, (size, size))
+        return self.join(axes + self._upright(axes), place, light)
 
     def to_offsets(self, poses: Tensor) -> Tensor:
-        axes, place, light = self.split(poses)
-        axes = (axes - self._upright(axes)).flatten(-2)
-        return torch.cat([axes, place / self.reach, light / LIGHT_UNIT], -1)
+        if self.has_axes:
+            axes, place, light = self.split(poses)
+            poses = torch.cat([(axes - self._upright(axes)).flatten(-2), place, light], -1)
+        return poses / self._units(poses)
 
     def compose(self, outer: Tensor, inner: Tensor) -> Tensor:
         """`outer` applied to `inner`: matrices multiply, while shifts and light add. Broadcasts."""
@@ -117,11 +120,11 @@ class PoseSpace:
         capsule's matrix is inverted.
         """
         weights = shares(presence)[..., None]
+        if not self.has_axes:
+            return (weights * (after - before)).sum(1)
         old, new = self.split(before), self.split(after)
         old_centre, new_centre = ((weights * each.place).sum(1) for each in (old, new))
         light = (weights * (new.light - old.light)).sum(1)
-        if not self.has_axes:
-            return self.join(old.axes[:, 0], new_centre - old_centre, light)
         source, target = (
             torch.cat([each.axes, (each.place - centre[:, None])[..., None] / self.reach], -1)
             for each, centre in ((old, old_centre), (new, new_centre))
@@ -130,6 +133,11 @@ class PoseSpace:
         spread, match = (_product(weighted, each.mT).sum(1) + ridge for each in (source, target))
         axes = torch.linalg.solve(spread, match).mT
         return self.join(axes, new_centre - (axes * old_centre[:, None]).sum(-1), light)
+
+    def _units(self, like: Tensor) -> Tensor:
+        size = self.dimensions
+        axes, light = [1.0] * size**2 * self.has_axes, [LIGHT_UNIT] * 2 * self.lighting
+        return like.new_tensor([*axes, *[self.reach] * size, *light])
 
     def _upright(self, axes: Tensor) -> Tensor:
         return torch.eye(*axes.shape[-2:], dtype=axes.dtype, device=axes.device)

@@ -127,13 +127,16 @@ class WholeCapsules(nn.Module):
 
 def resample(x: Tensor, size: tuple[int, ...]) -> Tensor:
     """Images [..., H, W] at another `size`: enlarged linearly, or shrunk by weighted means."""
-    for new in reversed(size):
-        if (old := x.shape[-1]) != new:
-            fine, coarse = (
-                torch.arange(side, device=x.device) for side in (max(old, new), min(old, new))
-            )
-            places = ((fine + 0.5) * len(coarse) / len(fine) - 0.5).clamp(0, len(coarse) - 1)
-            weights = (1 - (places - coarse[:, None]).abs()).clamp(min=0).to(x.dtype)
-            x = x @ (weights if new > old else weights.T / weights.sum(1))
-        x = x.mT
-    return x
+    (height, width), (new_height, new_width) = x.shape[-2:], size
+    if width != new_width:
+        x = x @ _mixing(width, new_width, x)
+    return x if height == new_height else _mixing(height, new_height, x).T @ x
+
+
+def _mixing(old: int, new: int, like: Tensor) -> Tensor:
+    """[old, new]: how much of each pixel along an axis goes into each new one."""
+    few, many = sorted((old, new))
+    edge = (few / many - 1) / 2
+    places = torch.linspace(edge, few - 1 - edge, many, device=like.device).clamp(0, few - 1)
+    weights = (1 - (places - torch.arange(few, device=like.device)[:, None]).abs()).relu()
+    return (weights if new > old else weights.T / weights.sum(1)).to(like.dtype)
