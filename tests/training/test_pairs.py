@@ -8,12 +8,13 @@ from PIL import Image
 
 import capsnet
 from capsnet.cli import main
-from capsnet.data import Scaling, load_dataset, render_solids, viewpoint_pose
+from capsnet.data import Scaling, Split, load_dataset, render_solids, viewpoint_pose
 from capsnet.errors import CapsnetError
 from capsnet.models.transformations import Ranges, transformation
 from capsnet.nn.poses import PoseSpace
 from capsnet.options.data import DataOptions
-from capsnet.training import loop
+from capsnet.options.training import TrainOptions
+from capsnet.training import fit, loop
 from capsnet.training.pair_metrics import _read_back_errors
 from capsnet.training.pairs import PairMaker
 
@@ -119,13 +120,21 @@ def test_changes_of_light_add_up():
     np.testing.assert_allclose(twice.std(1), x.std((1, 2, 3)) * 2.25, rtol=1e-4)
 
 
-def test_a_3d_target_is_the_same_object_from_the_new_viewpoint():
+def test_a_3d_target_is_the_same_object_from_the_new_viewpoint(tmp_path):
     solids, space = load_dataset("solids", UNLABELLED), PoseSpace("3d")
     maker, seen = PairMaker(solids, space, Scaling((0.0,) * 2, (1.0,) * 2)), solids.viewpoints[:2]
     wanted = viewpoint_pose([10, 200], [40, 60])
     source, target, _ = maker.pairs(np.arange(2), torch.tensor(wanted @ np.linalg.inv(seen.pose)))
     expected = render_solids(seen.instance, wanted, seen.lighting)
     assert (target - expected).abs().mean() < 1e-3 < (source - expected).abs().mean()
+    few = Split(np.arange(4), np.arange(4, 6), np.arange(6, 8))
+    run = fit(solids, few, TrainOptions(model=MODEL, transform="3d", epochs=1), tmp_path)
+    assert capsnet.redraw(run.folder, solids.x[0], azimuth=20, shift=(0.1, 0)).shape == (
+        1,
+        2,
+        32,
+        32,
+    )
 
 
 def test_read_back_errors_are_in_degrees_and_fractions():
@@ -179,6 +188,9 @@ def test_redraw_moves_a_picture_and_overwrites_nothing(run, tmp_path, capsys):
     assert main([*command, str(picture)]) == 1 and "--overwrite" in capsys.readouterr().err
     np.testing.assert_array_equal(Image.open(picture), blobs(1)[0])
     assert main([*command, str(drawn), "--overwrite"]) == 0
+    assert not capsys.readouterr().err
+    assert capsnet.redraw(run.folder, [picture] * 2, shift=(9, 0)).shape == (2, 1, 16, 16)
+    assert "learned shift from -2 to 2" in capsys.readouterr().err
 
 
 def test_what_cannot_apply_is_refused(run, tmp_path):

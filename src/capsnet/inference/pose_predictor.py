@@ -1,12 +1,12 @@
 """A trained transforming autoencoder, with all that it needs to take raw images."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from capsnet.errors import CapsnetError
 from capsnet.inference.predictions import Encodings
@@ -35,9 +35,17 @@ class PosePredictor(Predictor):
         self, inputs: Any, batch_size: int | None = None, **amounts: Any
     ) -> Iterator[tuple[str, np.ndarray]]:
         """Each input's name, and its image [C, H, W] in 0..1 after one transformation."""
-        change: Tensor = self.model.transformation(**amounts)
+        if self.model.space.dimensions == 3 and np.shape(amounts.get("shift", ())) == (2,):
+            amounts["shift"] = (*amounts["shift"], 0)
+        change = self.model.transformation(**amounts)
         if len(change) > 1:
             raise CapsnetError(f"Expected one transformation for all inputs, got {len(change)}.")
+        if limits := self.model.ranges[-1].exceeded_by(**amounts):
+            print(
+                f"Warning: The model learned {' and '.join(limits)}. Beyond that, expect a "
+                "poor drawing.",
+                file=sys.stderr,
+            )
         for names, x in self.decoding.batches(inputs, batch_size or self.batch_size):
             with torch.no_grad():
                 drawn = self.model.eval()(self.scaling(x.to(change.device)), change).reconstruction

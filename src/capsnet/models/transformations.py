@@ -90,6 +90,15 @@ class Ranges:
     def times(self, factor: float) -> "Ranges":
         return Ranges(**{each.name: getattr(self, each.name) * factor for each in fields(self)})
 
+    def exceeded_by(self, **amounts: Any) -> list[str]:
+        """Which of these keywords of `transformation` lie outside the ranges, in words."""
+        found = []
+        for name, given in sorted(amounts.items()):
+            centre, reach = _NEUTRAL.get(name, 0.0), getattr(self, name)
+            if (torch.as_tensor(given) - centre).abs().max() > reach * 1.001:
+                found.append(f"{name} from {centre - reach:g} to {centre + reach:g}")
+        return found
+
     def draw(self, space: PoseSpace, uniform: Tensor) -> Tensor:
         """Transformations spread evenly over the ranges, from [B, DRAWS] numbers in 0..1."""
         signed = (2 * uniform - 1).T

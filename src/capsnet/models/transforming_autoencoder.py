@@ -71,7 +71,7 @@ class TransformingAutoencoder(Model):
         channels, *sides = require_images(config, smallest=4, remedy="Give it images.")
         side, solid = max(sides), transform == "3d"
         self.space = PoseSpace(transform, lighting, SOLID_REACH if solid else side / 5)
-        sizes = {
+        sizes: dict[str, Any] = {
             "capsules": capsules,
             "recognition_units": recognition_units,
             "generation_units": generation_units,
