@@ -27,7 +27,7 @@ def test_a_routing_algorithm_of_ones_own_is_used_by_name():
     assert any(isinstance(each, names["StrongestVote"]) for each in names["model"].modules())
 
 
-@pytest.mark.parametrize("page", ["docs/layers.md", "docs/routing.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/layers.md", "docs/routing.md"])
 def test_the_code_in_the_docs_runs(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     assert blocks
