@@ -6,6 +6,7 @@ from capsnet import CapsnetError
 from capsnet.data import (
     count_duplicates,
     load_dataset,
+    make_folds,
     make_split,
     render_solids,
     solids,
@@ -157,3 +158,10 @@ def test_a_model_of_arrays_in_unknown_units_is_refused(small, rng):
     own = load_dataset((rng.random((4, 2, 32, 32)), [0, 1, 0, 1]))
     with pytest.raises(CapsnetError, match="units"):
         load_dataset("solids", decoding=own.decoding)
+
+
+@pytest.mark.parametrize("angle", ["azimuth", "elevation"])
+def test_folds_may_not_pool_a_novel_viewpoint_split(small, angle):
+    with pytest.raises(CapsnetError, match=f"{angle}s that training never shows"):
+        make_folds(load_dataset(f"solids-{angle}"), 2, seed=0)
+    assert len(make_folds(load_dataset("solids"), 2, seed=0)) == 2

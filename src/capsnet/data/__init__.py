@@ -8,7 +8,7 @@ from capsnet.data.duplicates import Duplicates, count_duplicates
 from capsnet.data.loading import load_dataset
 from capsnet.data.scaling import Scaling
 from capsnet.data.solids import render_solids
-from capsnet.data.splits import make_folds, make_split
+from capsnet.data.splits import make_folds, make_split, sample_units
 from capsnet.data.viewpoints import Viewpoints, viewpoint_pose
 
 __all__ = [
@@ -27,5 +27,6 @@ __all__ = [
     "make_folds",
     "make_split",
     "render_solids",
+    "sample_units",
     "viewpoint_pose",
 ]

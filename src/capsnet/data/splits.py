@@ -4,6 +4,7 @@ import numpy as np
 
 from capsnet.data.dataset import SPLITS, Dataset, Split
 from capsnet.data.dealing import deal
+from capsnet.data.viewpoints import ANGLES
 from capsnet.data.wording import some
 from capsnet.errors import CapsnetError
 
@@ -34,8 +35,9 @@ def make_folds(dataset: Dataset, folds: int, seed: int) -> list[Split]:
     """Splits that test each sample once, each with its own validation. Given splits are pooled."""
     if folds < 2:
         raise CapsnetError(f"Expected at least 2 folds, got {folds}.")
+    _refuse_novel_viewpoints(dataset)
     rng, everything = _generator(seed), np.arange(len(dataset))
-    units = _units(dataset, everything)
+    units = sample_units(dataset, everything)
     if folds > (count := len(np.unique(units))):
         raise CapsnetError(
             f"Cannot make {folds} folds of {count} {_unit_name(dataset)}. Ask for fewer folds."
@@ -74,6 +76,17 @@ def check_given_split(dataset: Dataset) -> None:
             )
 
 
+def _refuse_novel_viewpoints(dataset: Dataset) -> None:
+    if dataset.viewpoints is None:
+        return
+    for angle in ANGLES:
+        if (dataset.viewpoints.familiar(angle) != (dataset.given_split == "test")).all():
+            raise CapsnetError(
+                f"{dataset.name} is tested on {angle}s that training never shows, and folds "
+                "would train on them. Leave out --folds; --seeds repeats the training."
+            )
+
+
 def _generator(seed: int) -> np.random.Generator:
     if seed < 0:
         raise CapsnetError(f"Expected a seed from 0 up, got {seed}.")
@@ -96,7 +109,7 @@ def _hold_out(
     dataset: Dataset, rows: np.ndarray, share: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Divide `rows` in two, looking at no other sample."""
-    strata, units = _strata(dataset, rows), _units(dataset, rows)
+    strata, units = _strata(dataset, rows), sample_units(dataset, rows)
     classes = dataset.task != "regression"
     parts = deal(strata, units, [1 - share, share], rng, first_needs_all=classes)
     return rows[parts == 0], rows[parts == 1]
@@ -113,7 +126,7 @@ def _strata(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
     return y[:, 0].argsort(kind="stable").argsort() * bins // len(y)
 
 
-def _units(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+def sample_units(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
     """Equal numbers for the samples that must stay together: groups, and exact copies."""
     own = np.arange(len(rows))
     groups = own if dataset.groups is None else dataset.groups[rows]

@@ -5,8 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from capsnet.data import Dataset, Split, make_folds, make_split
-from capsnet.data.splits import _units
+from capsnet.data import Dataset, Split, make_folds, make_split, sample_units
 from capsnet.errors import CapsnetError
 from capsnet.options.compare import CompareOptions
 
@@ -42,7 +41,7 @@ class Protocol:
     @cached_property
     def group_of_tested(self) -> np.ndarray:
         """The units to resample. Exact copies tell no more than one sample, so they are a group."""
-        return _units(self.dataset, self.tested)
+        return sample_units(self.dataset, self.tested)
 
     @cached_property
     def fold_of_tested(self) -> np.ndarray:
