@@ -223,3 +223,11 @@ def test_invalid_saved_settings_are_refused():
     for change in ({"shape": [3, 10**5, 10**5]}, {"layout": "Q"}, {"bit_depth": "O"}, {"new": 1}):
         with pytest.raises(CapsnetError, match="not valid"):
             Decoding.from_json({"shape": [1, 4, 4], "layout": "HW"} | change)
+
+
+def test_a_table_of_labels_keeps_its_column_names():
+    x, y = np.eye(3), pd.DataFrame({"dog": [1, 1, 0], "cat": [0, 1, 0]})
+    assert load_dataset((x, y)).labels == ["dog", "cat"]
+    assert load_dataset((x, pd.DataFrame(y.to_numpy()))).labels == [0, 1]
+    with pytest.raises(CapsnetError, match="same columns of labels in every split"):
+        load_dataset({"train": (x, y), "test": (x, y[["cat", "dog"]])})

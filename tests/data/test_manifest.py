@@ -91,6 +91,9 @@ def test_variations_alone_and_together_change_nothing(load, rng):
         (table("label", "1.5", "2.5", "NA", "3.1"), "number on line 4"),
         (table("label", "1", "2", "1", "NaN"), "'NaN' on line 5"),
         (table("label", "1", "2", "1.0"), "look like one class"),
+        (table("label", "cat|dog", "dog", "Cat"), "'cat' and 'Cat' .line 4.*--task multi-label"),
+        (table("label,group,patient", "a,1,x", "b,1,y", "a,2,x"), "second group on line 4"),
+        (table("label", "a|b", "b", "a;b"), "'a;b' on line 4"),
         (table("label", "a;b", "c"), "--task multi-label"),
         (table("label", "a", "b", '"a, b"'), "--task multi-label"),
         (table("label", '"1,5"', '"2,5"'), "--task regression"),
@@ -107,6 +110,7 @@ def test_faults_name_their_cause(load, content, message):
     [
         (table("label", "a|b", "b", ""), {}),
         (table("label", "b; a", "b", ""), {}),
+        (table("label", "\"['a', 'b']\"", "['b']", "[]"), {}),
         (table("label", '"a, b"', "b", ""), {"task": "multi-label"}),
         (table("a,b", "1,1", "0,1.0E+00", "0,0"), {}),
         (table("a,b,age", "TRUE,yes,3", "FALSE,1.0,4", "0,No,5"), {"target": "a, B"}),
@@ -138,6 +142,13 @@ def test_numbered_classes_and_a_chosen_group(load):
     assert "not used: 'site'" in load(content).describe()
     dataset = load(content, group="Site")
     assert dataset.labels == ["2", "7", "10"] and dataset.groups.tolist() == [0, 0, 1]
+
+
+def test_a_second_group_column_is_fine_if_it_stays_whole_or_one_is_chosen(load):
+    nested = table("label,group,patient", "a,1,x", "b,1,y", "a,2,z")
+    assert load(nested).groups.tolist() == [0, 0, 1]
+    crossed = table("label,group,patient", "a,1,x", "b,1,y", "a,2,x")
+    assert load(crossed, group="patient").groups.tolist() == [0, 1, 0]
 
 
 def test_accents_in_paths_match_in_either_unicode_form(load, save_images):

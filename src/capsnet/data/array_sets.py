@@ -28,6 +28,8 @@ class Part:
     """An array, or anything with its shape, dtype, length and slices."""
     y: np.ndarray | None = None
     groups: np.ndarray | None = None
+    columns: tuple[str, ...] = ()
+    """The names of the columns of `y`, where it was a table."""
 
 
 def join_parts(
@@ -52,7 +54,13 @@ def join_parts(
         targets = no_targets(len(ids))
     else:
         labels = _joined([part.y for part in parts if part.y is not None], "labels")
-        targets = array_targets(labels, options.task, ids.__getitem__)
+        columns, *others = dict.fromkeys(part.columns for part in parts)
+        if others:
+            raise CapsnetError(
+                f"Expected the same columns of labels in every split, got {list(columns)} and "
+                f"{list(others[0])}. Put them in one order."
+            )
+        targets = array_targets(labels, options.task, ids.__getitem__, columns)
     groups = _groups(parts, ids)
     decoded = decode_arrays({part.name: part.x for part in parts}, options, decoding, cache)
     given = [part.split for part in parts if part.split]
@@ -101,7 +109,10 @@ def _part(name: str, split: str | None, source: Any, labelled: bool) -> Part:
     if not labelled and isinstance(source, np.ndarray | torch.Tensor):
         return Part(name, split, as_array(source, name))
     if isinstance(source, tuple | list) and len(source) in (2, 3):
-        return Part(name, split, *(as_array(array, name) for array in source))
+        x, y, *groups = (as_array(array, name) for array in source)
+        titles = tuple(getattr(source[1], "columns", ()))
+        named = all(isinstance(title, str) for title in titles)
+        return Part(name, split, x, y, groups[0] if groups else None, titles if named else ())
     indexable = hasattr(source, "__len__") and hasattr(source, "__getitem__")
     if isinstance(source, np.ndarray | torch.Tensor) or not (
         indexable or isinstance(source, torch.utils.data.IterableDataset)

@@ -70,6 +70,8 @@ def list_manifest(path: Path, options: DataOptions) -> Listing:
                 "Give every sample a group, if need be one of its own."
             )
         groups = classes(names).y
+        if not options.group:
+            _refuse_crossed_groups(table, group, names, unused=set(spare) - set(chosen))
     given = given_splits(table.column(split), table.where) if split else None
 
     roles: dict[str, Sequence[str | None]]
@@ -79,6 +81,19 @@ def list_manifest(path: Path, options: DataOptions) -> Listing:
     if unused := [title for title in spare if title not in chosen]:
         notes.append(f"Columns not used: {some(unused)}. --target and --group choose others.")
     return Listing(paths, ids, targets, notes, groups, given)
+
+
+def _refuse_crossed_groups(table: Table, group: str, names: list[str], unused: set[str]) -> None:
+    """Beside a patient column, "group" may be a visit or a treatment, which divides patients."""
+    for title in (title for name in _GROUP if (title := table.find([name])) in unused):
+        homes: dict[str, str] = {}
+        for row, cell in enumerate(table.column(title)):
+            if cell and homes.setdefault(plain_spelling(cell), names[row]) != names[row]:
+                raise CapsnetError(
+                    f"Both {group!r} and {title!r} could be the groups that stay in one split, "
+                    f"and {title} {cell!r} has a second {group} on {table.where(row)}. "
+                    "Choose the column with --group."
+                )
 
 
 def _locate(folder: Path, name: str) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from unicodedata import normalize
 
 import numpy as np
@@ -25,6 +25,8 @@ _THOUSANDS = re.compile(r"\D?[1-9][0-9]{0,2},[0-9]{3}")
 _CODE = re.compile(r"0[0-9]+")
 _FAILED_NUMBER = re.compile(r"nan|-?inf|#N/A|#[A-Z/0]+[!?]", re.IGNORECASE)
 _LIST_MARKS = "|;,"
+_QUOTED = "'[^']*'|\"[^\"]*\""
+_PYTHON_LIST = re.compile(rf"\[(({_QUOTED})(, ?({_QUOTED}))*)?\]")
 
 
 def text_targets(
@@ -38,7 +40,7 @@ def text_targets(
         (cells,) = columns.values()
         task = task or _infer(cells, where, decimal_comma)
         if task == "multi-label":
-            return _label_sets(cells)
+            return _label_sets(_listed(cells, where))
         _require_filled(cells, where)
         if task == "single-label":
             return classes(cells)
@@ -67,7 +69,9 @@ def _value(number: str) -> float:
 def _infer(cells: Sequence[str], where: Namer, decimal_comma: bool) -> TaskName:
     counts = Counter(cells)
     pieces = Counter(piece.strip() for cell in counts for piece in set(cell.split(";")) if piece)
-    if any("|" in cell for cell in counts) or any(count > 1 for count in pieces.values()):
+    marked = any("|" in cell for cell in counts) or any(count > 1 for count in pieces.values())
+    if marked or all(map(_PYTHON_LIST.fullmatch, counts)):
+        _refuse_lookalikes(_listed(cells, where), where, "multi-label")
         return "multi-label"
     _require_filled(cells, where)
 
@@ -87,22 +91,31 @@ def _infer(cells: Sequence[str], where: Namer, decimal_comma: bool) -> TaskName:
         if failed := next(filter(_FAILED_NUMBER.fullmatch, counts), None):
             raise unsure(failed, "looks like a missing value", "regression")
 
-    spellings: dict[str, str] = {}
     for cell in counts:
         if ";" in cell or ("," in cell and any(p.strip() in counts for p in cell.split(","))):
             raise unsure(cell, "could be one class or a list of labels", "multi-label")
-        # Single letters differ by case in good faith.
-        plain = cell if len(cell) == 1 and cell.isalpha() else plain_spelling(cell)
-        if (other := spellings.setdefault(plain, cell)) != cell:
-            raise CapsnetError(
-                f"The labels {other!r} and {cell!r} ({where(cells.index(cell))}) look like one "
-                "class. Spell them alike, or pass --task single-label to keep them apart."
-            )
+    _refuse_lookalikes(([cell] for cell in cells), where, "single-label")
     if len(counts) > max(FEW_CLASSES, len(cells) / 2):
         rarest = min(counts, key=counts.__getitem__)
         doubt = f"is one of {len(counts):,} different labels in {len(cells):,} rows"
         raise unsure(rarest, doubt, "regression")
     return "single-label"
+
+
+def _refuse_lookalikes(rows: Iterable[Sequence[str]], where: Namer, task: TaskName) -> None:
+    first_rows: dict[str, int] = {}
+    for row, labels in enumerate(rows):
+        for label in labels:
+            first_rows.setdefault(label, row)
+    spellings: dict[str, str] = {}
+    for label, row in first_rows.items():
+        # Single letters differ by case in good faith.
+        plain = label if len(label) == 1 and label.isalpha() else plain_spelling(label)
+        if (other := spellings.setdefault(plain, label)) != label:
+            raise CapsnetError(
+                f"The labels {other!r} and {label!r} ({where(row)}) look like one class. "
+                f"Spell them alike, or pass --task {task} to keep them apart."
+            )
 
 
 def _require_filled(cells: Sequence[str], where: Namer) -> None:
@@ -129,12 +142,28 @@ def _numbers(cells: Sequence[str], where: Namer) -> np.ndarray:
     return np.array([_value(cell) for cell in cells])
 
 
-def _label_sets(cells: Sequence[str]) -> Targets:
+def _listed(cells: Sequence[str], where: Namer) -> list[list[str]]:
+    """The labels that each cell lists."""
+    if all(map(_PYTHON_LIST.fullmatch, cells)):  # as pandas saves a column of lists
+        return [[label[1:-1] for label in re.findall(_QUOTED, cell)] for cell in cells]
     mark = next((mark for mark in _LIST_MARKS if any(mark in cell for cell in cells)), "|")
-    sets = [{piece.strip() for piece in cell.split(mark)} - {""} for cell in cells]
+    rows = [list(filter(None, map(str.strip, cell.split(mark)))) for cell in cells]
+    known = set().union(*rows)
+    for label in sorted(known):
+        pieces = {piece.strip() for piece in re.split(f"[{_LIST_MARKS}]", label)}
+        if len(pieces) > 1 and pieces <= known:
+            row = next(row for row, labels in enumerate(rows) if label in labels)
+            raise CapsnetError(
+                f"Expected labels joined by {mark!r} in every row, got {label!r} on {where(row)}. "
+                "Use one mark throughout."
+            )
+    return rows
+
+
+def _label_sets(sets: list[list[str]]) -> Targets:
     labels = sorted(set().union(*sets), key=natural_order)
     index = {label: position for position, label in enumerate(labels)}
-    y = np.zeros((len(cells), len(labels)), np.float32)
+    y = np.zeros((len(sets), len(labels)), np.float32)
     for row, present in enumerate(sets):
         y[row, [index[label] for label in present]] = 1
     return Targets("multi-label", y, labels)
