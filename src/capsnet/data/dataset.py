@@ -57,6 +57,8 @@ class Dataset:
     task: TaskName
     labels: Sequence[Label]
     """The classes as they were given, or the names of the regression targets."""
+    in_columns: bool = False
+    """Whether each label or target came as a column, so that nothing is known of any other."""
     ids: Sequence[str]
     """What to call each sample in messages and predictions."""
     decoding: Decoding

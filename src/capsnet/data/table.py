@@ -29,7 +29,7 @@ class Table:
     def find(self, names: Sequence[str]) -> str | None:
         """The column that has the earliest of `names`, whatever its case and spacing."""
         for name in names:
-            found = [title for title in self.header if _key(title) == _key(name)]
+            found = [title for title in self.header if column_key(title) == column_key(name)]
             if len(found) > 1:
                 raise CapsnetError(
                     f"{quoted(self.path)} has the columns {some(found)}. Rename or remove one."
@@ -54,12 +54,12 @@ def read_table(path: Path, key_names: Sequence[str]) -> Table:
     )
     with reading(name, "UTF-8 text", 'Save it as "CSV UTF-8".'):
         text = io.StringIO(path.read_text(encoding="utf-8-sig") + "\n")
-    keys, top = {_key(key) for key in key_names}, []
+    keys, top = {column_key(key) for key in key_names}, []
     for number, line in enumerate(islice(text, _TITLE_LINES), 1):
         top.append(line.strip()[:80])
         with reading(name, "a table"):
             splits = {mark: next(csv.reader([line], delimiter=mark), []) for mark in _SEPARATORS}
-        marks = [mark for mark, cells in splits.items() if keys & set(map(_key, cells))]
+        marks = [mark for mark, cells in splits.items() if keys & set(map(column_key, cells))]
         if marks:
             separator = max(marks, key=lambda mark: len(splits[mark]))
             header = [title.strip() for title in splits[separator]]
@@ -96,5 +96,6 @@ def _rows(
             start = before + reader.line_num + 1
 
 
-def _key(title: str) -> str:
+def column_key(title: str) -> str:
+    """The same for titles that differ only in case and spacing."""
     return re.sub(r"[\s_\"#-]", "", title).casefold()

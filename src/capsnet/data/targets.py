@@ -26,6 +26,7 @@ class Targets:
     task: TaskName
     y: np.ndarray
     labels: Sequence[Label]
+    in_columns: bool = False
 
 
 def natural_order(label: Label) -> tuple[Any, ...]:
@@ -75,7 +76,7 @@ def array_targets(
     task = task or ("single-label" if text else infer_task(y))
     if task == "regression":
         names = [f"target_{i}" for i in range(y.shape[1])] if y.shape[1] > 1 else ["target"]
-        return Targets(task, y.astype(np.float64), list(columns or names))
+        return Targets(task, y.astype(np.float64), list(columns or names), in_columns=True)
     if task == "single-label" and y.shape[1] == 1:
         return classes(y[:, 0].tolist())
     valid = np.isin(y, (0, 1)).all(1) & ((y.sum(1) == 1) | (task == "multi-label"))
@@ -87,7 +88,8 @@ def array_targets(
             f"{name(row)}. Correct it, or pass another --task."
         )
     encoded = y.astype(np.float32) if task == "multi-label" else y.argmax(1).astype(np.int64)
-    return Targets(task, encoded, list(columns or range(y.shape[1])))
+    labels: list[Label] = list(columns or range(y.shape[1]))
+    return Targets(task, encoded, labels, in_columns=True)
 
 
 def infer_task(y: np.ndarray) -> TaskName:

@@ -5,11 +5,12 @@ import hashlib
 import zlib
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from capsnet.data import Dataset, Label, Split, load_dataset
+from capsnet.data import Dataset, Split, load_dataset
 from capsnet.errors import CapsnetError
 from capsnet.inference import Predictor
 from capsnet.inference.model_file import ModelSource, as_predictor
@@ -17,6 +18,8 @@ from capsnet.inference.pose_predictor import PosePredictor
 from capsnet.options import parse_options
 from capsnet.options.data import DataOptions
 from capsnet.options.training import EvalOptions
+from capsnet.training.folder import read_seen
+from capsnet.training.matching import as_model_targets
 from capsnet.training.metrics import score
 from capsnet.training.pair_metrics import measure_pairs, summarise
 from capsnet.training.pairs import PairMaker
@@ -26,7 +29,8 @@ from capsnet.training.progress import say, warn
 def evaluate(model: ModelSource, data: Any, **options: Any) -> dict[str, Any]:
     """The metrics of a saved `model` on `data`, with the `split` and number of `samples` scored.
 
-    On the data that the model was trained on, these are the test samples of its own run.
+    On the data that the model was trained on, these are the test samples of its own run. Given
+    the run's folder, it also leaves the samples that it learned from out of any other data.
     The options are the fields of `EvalOptions`.
     """
     chosen = parse_options(EvalOptions, options)
@@ -34,14 +38,17 @@ def evaluate(model: ModelSource, data: Any, **options: Any) -> dict[str, Any]:
     dataset = _read_as_trained(predictor, data, chosen)
     say(dataset.describe())
     split, indices = "all", np.arange(len(dataset))
-    if chosen.split == "test":
-        split, indices = _test_samples(predictor, dataset)
+    if chosen.split == "test" and (held_out := _held_out(predictor, dataset)) is not None:
+        split, indices = "test", held_out
+    elif chosen.split == "test":
+        seen = None if isinstance(model, Predictor) else read_seen(Path(model))
+        split, indices = _new_samples(predictor, dataset, seen)
     if isinstance(predictor, PosePredictor):
         maker = PairMaker(dataset, predictor.model.space, predictor.scaling)
         size = chosen.batch_size or predictor.batch_size
         metrics = summarise(measure_pairs(predictor.model, maker, indices, size))
     else:
-        targets = _as_model_targets(predictor, dataset, indices)
+        targets = as_model_targets(predictor.labels, dataset, indices)
         metrics = score(targets, predictor.predict_dataset(dataset, indices, chosen.batch_size))
     return {"split": split, "samples": len(indices), **metrics}
 
@@ -75,42 +82,46 @@ def _read_as_trained(predictor: Predictor, data: Any, options: EvalOptions) -> D
     return load_dataset(data, reading, decoding=predictor.decoding)
 
 
-def _test_samples(predictor: Predictor, dataset: Dataset) -> tuple[str, np.ndarray]:
+def _held_out(predictor: Predictor, dataset: Dataset) -> np.ndarray | None:
+    """The run's own test samples, if this is the data that it had."""
     origin, samples = predictor.origin, len(dataset)
     order, fingerprint = _by_content(dataset)
-    if origin.get("fingerprint") == fingerprint:
-        mask = zlib.decompressobj().decompress(base64.b64decode(origin["test_mask"]), samples)
-        tested = np.unpackbits(np.frombuffer(mask, np.uint8), count=samples)
-        return "test", np.sort(order[tested > 0])
+    if origin.get("fingerprint") != fingerprint:
+        return None
+    mask = zlib.decompressobj().decompress(base64.b64decode(origin["test_mask"]), samples)
+    return np.sort(order[np.unpackbits(np.frombuffer(mask, np.uint8), count=samples) > 0])
+
+
+def _new_samples(
+    predictor: Predictor, dataset: Dataset, seen: np.ndarray | None
+) -> tuple[str, np.ndarray]:
+    split, indices = "all", np.arange(len(dataset))
     if dataset.given_split is not None and (dataset.given_split == "test").any():
-        return "test", (dataset.given_split == "test").nonzero()[0]
-    if origin.get("data") == dataset.name:
+        split, indices = "test", (dataset.given_split == "test").nonzero()[0]
+    if dataset.task != "unlabelled":  # An unknown label is refused on a seen sample too.
+        as_model_targets(predictor.labels, dataset, indices)
+    if seen is not None:
+        return _without_seen(split, indices, np.isin(dataset.digests[indices], seen))
+    if split == "all" and predictor.origin.get("data") == dataset.name:
         warn(
             f"This {dataset.name} differs from the one that the model was trained on, so all of "
-            "it is scored. Any training samples in it make the model look better than it is."
+            "it is scored. Any training samples in it make the model look better than it is. "
+            "Pass the run's folder as the model, and they are left out."
         )
-    return "all", np.arange(samples)
+    return split, indices
 
 
-def _as_model_targets(predictor: Predictor, dataset: Dataset, indices: np.ndarray) -> np.ndarray:
-    """The data's targets in the model's columns, matched by value: 7 in a file is folder "7"."""
-    y, known = dataset.y[indices], [str(label) for label in predictor.labels]
-    given = [str(label) for label in dataset.labels]
-    if dataset.task == "regression":
-        if len(given) != len(known):
-            raise CapsnetError(f"Expected the {len(known)} targets {known}, got {given}.")
-        return y[:, [given.index(name) for name in known]] if set(given) == set(known) else y
-    columns: dict[Label, int] = {name: column for column, name in enumerate(known)}
-    columns |= {label: column for column, label in enumerate(predictor.labels)}
-    mapped = np.array([columns.get(each, columns.get(str(each), -1)) for each in dataset.labels])
-    for label in np.flatnonzero(mapped < 0):
-        for sample in indices[y == label if y.ndim == 1 else y[:, label] > 0][:1]:
-            raise CapsnetError(
-                f"{dataset.ids[sample]} has the label {given[label]!r}, which the model was not "
-                f"trained on. Its labels are: {', '.join(known[:20])}{', ...' * (len(known) > 20)}."
-            )
-    if y.ndim == 1:
-        return mapped[y]
-    targets = np.zeros((len(y), len(known)), np.float32)
-    targets[:, mapped[mapped >= 0]] = y[:, mapped >= 0]
-    return targets
+def _without_seen(split: str, indices: np.ndarray, seen: np.ndarray) -> tuple[str, np.ndarray]:
+    if seen.all():
+        warn(
+            "The model was trained or calibrated on every one of these samples, so it will do "
+            "worse on new ones."
+        )
+        return "train", indices
+    if not seen.any():
+        return split, indices
+    say(
+        f"Left out {seen.sum():,} of {len(seen):,} samples, which the model was trained or "
+        "calibrated on. --split all scores every sample."
+    )
+    return "unseen", indices[~seen]

@@ -28,6 +28,7 @@ from capsnet.training.state import CHECKPOINTS
 SETTINGS_FILE = "run.json"
 METRICS_FILE = "metrics.json"
 PREDICTIONS_FILE = "predictions.safetensors"
+SEEN_FILE = "seen.safetensors"
 _HASHES = {"data": "the data itself", "split": "the split of the data"}
 
 
@@ -81,6 +82,21 @@ def write_predictions(
         classes=list(predictions.classes),
         inputs=list(predictions.inputs),
     )
+
+
+def write_seen(folder: Path, digests: np.ndarray) -> None:
+    """The hashes stay out of the model file, where they would show who was in the data."""
+    rows = np.unique(digests)[:, None].view(np.uint8)
+    write_tensors(folder / SEEN_FILE, "seen", {"digests": torch.from_numpy(rows)})
+
+
+def read_seen(model: Path) -> np.ndarray | None:
+    """The digests of the samples that `model` learned from, if it is still in its run's folder."""
+    file = (model.parent if model.name == MODEL_FILE else model) / SEEN_FILE
+    if not file.is_file():
+        return None
+    rows = read_tensors(file, "seen")[0]["digests"].numpy()
+    return rows.view(f"S{rows.shape[1]}")[:, 0]
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

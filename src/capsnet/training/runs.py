@@ -22,6 +22,7 @@ from capsnet.training.folder import (
     claim_folder,
     write_json,
     write_predictions,
+    write_seen,
 )
 from capsnet.training.interrupts import deferred_interrupts
 from capsnet.training.loop import run_loop
@@ -127,6 +128,7 @@ def _finish(plan: Plan, task: Task, state: State, origin: dict[str, Any]) -> Non
         warn(warning)
     predictor = replace(task.ship(model, validation, plan), origin=origin)
     save(predictor, state.folder / MODEL_FILE)
+    write_seen(state.folder, dataset.digests[[*split.train, *split.val]])
 
     size = min(plan.recipe.batch_size, predictor.batch_size)
     test = predictor.predict_dataset(dataset, split.test, size)
