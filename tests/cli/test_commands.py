@@ -82,7 +82,7 @@ def test_flags_win_over_the_config_file(home, tmp_path):
         ("train data --epochs 0", "whole number"),
         ("train data --model capsnt", "Did you mean 'capsnet'"),
         ("train data --model-options.widht=3", "Did you mean 'width'"),
-        ("train data --model-options.width=wide", "like its default"),
+        ("train data --model-options.width=wide", "width to be a whole number"),
         ("train data --out list.csv", "is a file"),
         ("train data --out list.csv/run", "Could not write"),
         ("train data --config list.csv", "TOML"),
@@ -106,6 +106,18 @@ def test_nothing_in_a_config_file_is_ignored(home, tmp_path, capsys, text):
     (tmp_path / "settings.toml").write_text(text)
     assert main(["train", "data", "--config", str(tmp_path / "settings.toml")]) != 0
     assert "settings.toml" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("flag", ["routing-options.sharpness=0.5", "channels=2"])
+def test_nested_model_options_get_their_types(tmp_path, monkeypatch, flag):
+    def record(data, model_options, **options):
+        assert model_options["routing_options"] == {"sharpness": 0.5}
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("capsnet.training.train", record)
+    config = tmp_path / "settings.toml"
+    config.write_text("[train.model_options.routing_options]\nsharpness = 0.5")
+    assert main(["train", "data", "--config", str(config), f"--model-options.{flag}"]) == 130
 
 
 def test_ctrl_c_exits_without_a_traceback(monkeypatch, capsys):

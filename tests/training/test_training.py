@@ -7,7 +7,7 @@ import torch
 
 import capsnet
 from capsnet import CapsnetError
-from capsnet.data import Split
+from capsnet.data import Split, load_dataset, make_split
 from capsnet.models import Recipe
 from capsnet.options.training import TrainOptions
 from capsnet.training import create_task, fit, loop
@@ -178,7 +178,10 @@ def test_regression_answers_in_the_targets_units(train, model):
         ({"batch_size": 1}, "at least 2 samples"),
         ({"device": "abacus"}, "no device 'abacus'"),
         ({"model": "cnn", "routing": "uniform"}, "Unknown option of cnn 'routing'"),
-        ({"model": "capsnet", "model_options": {"decoder": "no"}}, "like its default, True"),
+        ({"model": "capsnet", "model_options": {"decoder": "no"}}, "true or false, got 'no'"),
+        ({"model": "capsnet", "model_options": {"leaky": "nope"}}, "leaky of capsnet to be true"),
+        ({"model": "capsnet", "model_options": {"reconstruction_weight": True}}, "be a number"),
+        ({"model": "matrix-capsnet", "model_options": {"routing_options": 3}}, "wrong type"),
     ],
 )
 def test_bad_options_are_refused_before_anything_is_written(train, tmp_path, options, message):
@@ -197,3 +200,17 @@ def test_the_default_folder_tells_runs_apart(bars):
     assert default_folder(data, TrainOptions()).as_posix() == "runs/my-scans-compact-capsnet"
     other = TrainOptions(model="capsnet", routing="uniform", seed=2)
     assert default_folder(data, other).name == "my-scans-capsnet-uniform-seed2"
+
+
+def test_volumes_get_true_gradients_where_the_stem_is_two_deep(train):
+    x = np.random.default_rng(0).normal(size=(30, 1, 6, 10, 10)).astype(np.float32)
+    dataset = load_dataset((x, np.arange(30) % 3))
+    plan = make_plan(dataset, make_split(dataset, 0), TINY)
+    convolution, maps = torch.nn.Conv3d(16, 32, 3, padding=1), torch.randn(10, 16, 2, 3, 3)
+    convolution.to(memory_format=torch.channels_last_3d)
+    (expected,) = torch.autograd.grad(convolution(maps).square().sum(), convolution.weight)
+    with plan.autocast():
+        out = convolution(maps)
+    (found,) = torch.autograd.grad(out.float().square().sum(), convolution.weight)
+    assert (found - expected).norm() < 0.03 * expected.norm()
+    assert np.isfinite(train(data=dataset).metrics["test"]["log_loss"])

@@ -1,6 +1,7 @@
 """Parsing the command line, and turning a user's mistake into one message."""
 
 import io
+import json
 import os
 import sys
 import tomllib
@@ -95,7 +96,9 @@ def _merge_model_options(argument: cyclopts.Argument, table: dict[str, Any]) -> 
     given = {token.keys[0].replace("-", "_") for token in argument.tokens if token.keys}
     for name, value in (table.get("model_options") or table.get("model-options", {})).items():
         if name.replace("-", "_") not in given:
-            argument.tokens.append(cyclopts.Token(keys=(name,), value=str(value)))
+            argument.tokens.append(
+                cyclopts.Token(keys=(name,), value=json.dumps(value, default=str))
+            )
 
 
 def _fail(message: str, status: int) -> int:

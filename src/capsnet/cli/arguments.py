@@ -23,13 +23,14 @@ def keywords(options: object) -> dict[str, Any]:
     """An options dataclass as the keywords of its command's function."""
     fields = {} if options is None else dict(vars(options))
     if "model_options" in fields:
-        given = fields["model_options"].items()
-        fields["model_options"] = {name.replace("-", "_"): _typed(text) for name, text in given}
+        fields["model_options"] = _typed(fields["model_options"])
     return fields
 
 
 def _typed(text: Any) -> Any:
     """Only the model knows its options' types, so their text is read as JSON where it can be."""
+    if isinstance(text, dict):
+        return {name.replace("-", "_"): _typed(value) for name, value in text.items()}
     try:
         return (
             _SWITCHES[word] if (word := str(text).lower()) in _SWITCHES else json.loads(str(text))

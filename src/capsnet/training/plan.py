@@ -15,8 +15,9 @@ from capsnet.data.augment import Augmentation
 from capsnet.errors import CapsnetError
 from capsnet.inference.devices import choose_device, has_bfloat16
 from capsnet.inference.model_file import outline
-from capsnet.models import DataFacts, ModelConfig, Recipe, configure, model_options
+from capsnet.models import DataFacts, Model, ModelConfig, Recipe, configure
 from capsnet.models.transforming_autoencoder import TransformingAutoencoder
+from capsnet.options import check_types
 from capsnet.options.training import TrainOptions
 from capsnet.training.pairs import require_pairs
 
@@ -42,7 +43,9 @@ class Plan:
         return self.steps_per_epoch * self.recipe.epochs
 
     def autocast(self) -> torch.autocast:
-        narrow = self.recipe.bfloat16 and has_bfloat16(self.device)
+        # On the CPU, PyTorch 2.13's bfloat16 Conv3d gets wrong weight gradients at a depth of 2.
+        unsafe = self.device.type == "cpu" and len(self.config.input_shape) == 4
+        narrow = self.recipe.bfloat16 and has_bfloat16(self.device) and not unsafe
         return torch.autocast(self.device.type, torch.bfloat16, enabled=narrow)
 
     def settings(self) -> dict[str, Any]:
@@ -69,14 +72,12 @@ def make_plan(dataset: Dataset, split: Split, options: TrainOptions) -> Plan:
             "Expected training, validation and test splits that are neither empty nor overlap, "
             f"got {', '.join(str(len(part)) for part in parts)} samples."
         )
-    config = configure(
-        options.model,
-        dataset.input_shape,
-        len(dataset.labels),
-        dataset.task,
-        _checked_model_options(options),
-    )
-    model = outline(config)
+    given = {
+        name: value.item() if isinstance(value, np.generic) else value
+        for name, value in options.all_model_options().items()
+    }
+    config = configure(options.model, dataset.input_shape, len(dataset.labels), dataset.task, given)
+    model = _checked_outline(config, given)
     if isinstance(model, TransformingAutoencoder):
         require_pairs(dataset, model.space)
     recipe = model.recipe(DataFacts(samples=len(split.train), mirror_safe=dataset.mirror_safe))
@@ -111,18 +112,15 @@ def default_recipe(dataset: Dataset, split: Split, options: TrainOptions) -> Rec
     return make_plan(dataset, split, options).recipe
 
 
-def _checked_model_options(options: TrainOptions) -> dict[str, Any]:
-    """Plain values of their defaults' types: the text "false" would otherwise count as true."""
-    defaults, checked = model_options(options.model), {}
-    for name, given in options.all_model_options().items():
-        value = given.item() if isinstance(given, np.generic) else given
-        kind = type(defaults.get(name))
-        if kind is float and type(value) is int:
-            value = float(value)
-        if kind in (bool, int, float, str) and type(value) is not kind:
-            raise CapsnetError(
-                f"Expected the option {name} of {options.model} to be like its default, "
-                f"{defaults[name]!r}, got {value!r}."
-            )
-        checked[name] = value
-    return checked
+def _checked_outline(config: ModelConfig, given: dict[str, Any]) -> Model:
+    try:
+        model = outline(config)
+    except TypeError as error:
+        if not given:
+            raise
+        raise CapsnetError(
+            f"One of the options {given} of {config.name} has the wrong type ({error}). "
+            "'capsnet list models' shows the defaults."
+        ) from error
+    check_types(config.name, type(model), given)
+    return model
