@@ -6,8 +6,10 @@ import torch
 
 from capsnet import CapsnetError
 from capsnet.data import load_dataset, make_split
+from capsnet.nn import CapsuleHead
 from capsnet.options.training import TrainOptions
 from capsnet.training import create_task, memory, plan
+from capsnet.training.health import CapsuleWatch
 from capsnet.training.meter import MemoryMeter
 
 CPU = torch.device("cpu")
@@ -46,6 +48,14 @@ def test_a_fault_is_named_with_its_layer_and_a_remedy(warnings_after, harm, expe
     said = warnings_after(harm)
     assert expected in said
     assert "--learning-rate" in said
+
+
+def test_a_head_and_its_last_layer_are_one_layer():
+    model = torch.nn.Sequential(CapsuleHead(4, 3))
+    with CapsuleWatch(model) as layers:
+        for samples in (5, 2):
+            model(torch.randn(samples, 4, 2, 2))
+    assert [layer.samples for layer in layers.values()] == [7, 7]
 
 
 def test_a_failing_run_says_so_early_and_in_its_metrics(train, capsys):

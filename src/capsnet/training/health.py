@@ -65,6 +65,11 @@ class CapsuleWatch:
         if isinstance(output, Capsules) and output.activations is not self.latest:
             self.latest = output.activations
             activations = output.activations.flatten(1).float()
+            # Nor is a last layer whose capsules its block only rescales.
+            for inner in list(self.layers)[-1:]:
+                same = self.layers[inner].total.shape == activations.shape[1:]
+                if same and inner.startswith(f"{name}."):
+                    del self.layers[inner]
             layer = self.layers.setdefault(name, Layer())
             layer.samples += len(activations)
             layer.total += activations.sum(0).cpu()

@@ -33,7 +33,7 @@ def require_memory(plan: Plan) -> None:
     if total - needs.get("activations", 0) < available:
         remedies.insert(0, f"a --batch-size below {plan.recipe.batch_size}")
     if plan.config.name != "compact-capsnet":
-        remedies.append("--model compact-capsnet")
+        remedies.append("the model compact-capsnet")
     raise CapsnetError(
         f"{plan.config.name} on {'x'.join(map(str, plan.config.input_shape))} has "
         f"{plan.parameters / 1e6:,.1f}M parameters and needs about {total / GIB:.1f} GiB of "
