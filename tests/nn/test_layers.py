@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from capsnet import CapsnetError, nn
+from capsnet.nn.normalisation import BatchNorm
 
 
 def test_squash_scales_each_vector_along_the_last_axis():
@@ -57,6 +58,8 @@ def test_shared_matrices_take_any_grid_and_ignore_position():
         ),
         (lambda: nn.DenseCapsules(3, 4, 2, 5, rounds=2), "Unknown option of dynamic routing"),
         (lambda: nn.DenseCapsules(3, 4, 2, 5, routing="dinamic"), "Did you mean 'dynamic'"),
+        (lambda: nn.DenseCapsules(3, 4, 2, 5, leaky="false"), "true or false"),
+        (lambda: nn.FastConv2d(1, 8, 3, padding="same"), "padding to be a whole number"),
         (lambda: nn.margin_loss(torch.zeros(2, 3), torch.zeros(2)), "integer labels"),
         (lambda: nn.margin_loss(torch.zeros(2, 3), torch.tensor([0, 3])), "from 0 to 2"),
     ],
@@ -92,3 +95,12 @@ def test_the_decoder_sees_one_capsule():
         (grad,) = torch.autograd.grad(drawn.sum(), poses)
         assert drawn.shape == (1, 1, 5, 6)
         assert grad[0].any(1).nonzero().tolist() == [[seen]]
+
+
+def test_running_statistics_start_as_a_plain_mean_and_then_decay():
+    ours, batches = BatchNorm(3), 5 + 0.01 * torch.randn(12, 8, 3, 4)
+    theirs = torch.nn.BatchNorm1d(3, momentum=None)
+    for step, x in enumerate(batches):
+        theirs.momentum = None if step < 10 else 0.1
+        torch.testing.assert_close(ours(x), theirs(x))
+        torch.testing.assert_close(ours.state_dict(), theirs.state_dict())

@@ -5,6 +5,7 @@ import itertools
 import pytest
 import torch
 
+import capsnet
 from capsnet import CapsnetError, nn
 from capsnet.routing import compute_votes, list_algorithms, sum_votes
 
@@ -132,3 +133,14 @@ def test_votes_of_matrices_are_summed_with_their_shares():
 def test_mistakes_are_named(options, shape, message):
     with pytest.raises(CapsnetError, match=message):
         nn.ConvCapsules(2, 8, 3, 8, **options)(torch.zeros(shape))
+
+
+@every_algorithm
+@pytest.mark.parametrize("name", ["capsnet", "compact-capsnet", "matrix-capsnet-small"])
+def test_every_capsule_model_takes_every_algorithm(routing, name):
+    model = capsnet.create_model(name, (1, 19, 21), 3, routing=routing).double()
+    x, y = torch.rand(2, 1, 19, 21, dtype=torch.float64), torch.arange(2)
+    out = model(x, y)
+    capsnet.create_loss(model)(out, x, y).backward()
+    assert (out.logits.shape, out.logits.dtype) == ((2, 3), torch.float64)
+    assert 0 < next(model.parameters()).grad.norm() < torch.inf

@@ -181,7 +181,7 @@ def test_regression_answers_in_the_targets_units(train, model):
         ({"model": "capsnet", "model_options": {"decoder": "no"}}, "true or false, got 'no'"),
         ({"model": "capsnet", "model_options": {"leaky": "nope"}}, "leaky of capsnet to be true"),
         ({"model": "capsnet", "model_options": {"reconstruction_weight": True}}, "be a number"),
-        ({"model": "matrix-capsnet", "model_options": {"routing_options": 3}}, "wrong type"),
+        ({"model": "matrix-capsnet", "model_options": {"routing_options": 3}}, "be a table"),
     ],
 )
 def test_bad_options_are_refused_before_anything_is_written(train, tmp_path, options, message):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from capsnet.data.augment import Augmentation
-from capsnet.errors import require_positive
+from capsnet.errors import CapsnetError, require_positive
 from capsnet.models.model import Model, ModelConfig, Output, require_images
 from capsnet.models.readout import Readout
 from capsnet.models.recipe import DataFacts, Recipe
@@ -37,6 +37,10 @@ class CapsNet(Model):
     ) -> None:
         super().__init__(config)
         require_positive(channels=channels, class_dim=class_dim)
+        if not reconstruction_weight >= 0:
+            raise CapsnetError(
+                f"Expected a reconstruction_weight from 0 up, got {reconstruction_weight}."
+            )
         colours, height, width = require_images(config, smallest=2 * KERNEL_SIZE - 1)
         self.conv = FastConv2d(colours, channels, KERNEL_SIZE, relu=True)
         self.primary = PrimaryCapsules(channels, primary_types, primary_dim, KERNEL_SIZE, stride=2)

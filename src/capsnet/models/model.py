@@ -28,7 +28,8 @@ class Output(NamedTuple):
 
 
 def capsule_output(classes: Capsules, reconstruction: Tensor | None = None) -> Output:
-    logits = torch.logit(classes.activations.float(), eps=1e-6)
+    wide = torch.promote_types(classes.activations.dtype, torch.float32)
+    logits = torch.logit(classes.activations.to(wide), eps=1e-6)
     return Output(classes.activations, logits, classes.poses, reconstruction)
 
 

@@ -1,11 +1,12 @@
 """Models by name."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from typing import Any, TypeVar, get_args
 
 from capsnet.errors import CapsnetError, require_positive, unknown_name
 from capsnet.models.model import Model, ModelConfig
+from capsnet.options import check_types
 from capsnet.options.data import TaskName
 
 _MODELS: dict[str, type[Model]] = {}
@@ -72,12 +73,13 @@ def configure(
     defaults = model_options(name)
     for option in options.keys() - defaults.keys():
         raise unknown_name(f"option of {name}", option, defaults)
+    check_types(name, _MODELS[name], options)
     if task not in get_args(TaskName):
         raise unknown_name("task", task, get_args(TaskName))
-    if not 1 <= len(input_shape) <= 4 or min(input_shape) < 1:
+    if not (isinstance(input_shape, Sized) and 1 <= len(input_shape) <= 4 and min(input_shape) > 0):
         raise CapsnetError(
             f"Expected an input shape [F] or [C, *spatial] with up to 3 spatial axes, "
-            f"got {list(input_shape)}."
+            f"got {input_shape}."
         )
     if not learns_labels(name):
         num_classes, task = 0, "unlabelled"

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from capsnet.errors import require_positive
+from capsnet.errors import CapsnetError, require_positive
 from capsnet.kernels.backend import Backend, check_backend
 from capsnet.kernels.convolution import conv2d
 
@@ -35,6 +35,8 @@ class FastConv2d(nn.Module):
             kernel_size=kernel_size,
             stride=stride,
         )
+        if not isinstance(padding, int) or padding < 0:
+            raise CapsnetError(f"Expected padding to be a whole number from 0 up, got {padding!r}.")
         check_backend(backend)
         self.stride, self.padding, self.relu, self.backend = stride, padding, relu, backend
         bound = 1 / math.sqrt(in_channels * kernel_size**2)

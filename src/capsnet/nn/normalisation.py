@@ -1,5 +1,6 @@
 """Batch normalisation that takes any batch."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -9,13 +10,21 @@ class BatchNorm(_BatchNorm):
     """Batch normalisation of [B, C, *spatial] with any number of spatial axes.
 
     A single value a channel has no variance, so it is normalised by the running statistics.
+    Those start as a plain mean over the first batches, so that a short run has forgotten their
+    made-up first values.
     """
 
     def _check_input_dim(self, x: Tensor) -> None:
         pass
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.training and x.numel() == x.shape[1]:
-            mean, variance = self.running_mean, self.running_var
+        mean, variance, batches = self.running_mean, self.running_var, self.num_batches_tracked
+        assert mean is not None and variance is not None and batches is not None
+        if not self.training or x.numel() <= x.shape[1]:
             return F.batch_norm(x, mean, variance, self.weight, self.bias, eps=self.eps)
-        return super().forward(x)
+        batch_mean, batch_variance = torch.zeros_like(mean), torch.zeros_like(variance)
+        out = F.batch_norm(x, batch_mean, batch_variance, self.weight, self.bias, True, 1, self.eps)
+        share = batches.add_(1).to(mean.dtype).reciprocal().clamp_min(self.momentum or 0)
+        mean.lerp_(batch_mean, share)
+        variance.lerp_(batch_variance, share)
+        return out

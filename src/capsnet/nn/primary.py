@@ -43,7 +43,9 @@ class PrimaryCapsules(nn.Module):
         backend: Backend = "auto",
     ) -> None:
         super().__init__()
-        require_positive(in_channels=in_channels, types=types, dim=dim)
+        require_positive(
+            in_channels=in_channels, types=types, dim=dim, kernel_size=kernel_size, stride=stride
+        )
         self.types, self.dim = types, dim
         self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
         self.conv = create_convolution(

@@ -22,7 +22,7 @@ class RoutedLayer(nn.Module):
         routing_options: dict[str, Any],
     ) -> None:
         super().__init__()
-        require_positive(**vars(shape), rows=rows)
+        require_positive(in_dim=shape.child_dim, out_dim=shape.parent_dim, rows=rows)
         if shape.child_dim % rows or shape.parent_dim % rows:
             raise CapsnetError(
                 f"Expected poses that divide into {rows} rows, "
@@ -33,7 +33,8 @@ class RoutedLayer(nn.Module):
         self.weight = nn.Parameter(torch.randn(shape.matrices, shape.parents, *matrix))
         self.routing = create_routing(routing, shape, **routing_options)
         with torch.no_grad():
-            self.weight.mul_(init_std or self.routing.init_std(children, shape.parents, *matrix))
+            default = self.routing.init_std(children, shape.parents, *matrix)
+            self.weight.mul_(default if init_std is None else init_std)
 
     def unpack(
         self, children: Capsules | Tensor, types: int | None

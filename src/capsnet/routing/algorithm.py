@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from capsnet.errors import CapsnetError, unknown_name
 from capsnet.kernels.backend import Backend, check_backend, full_precision
+from capsnet.options import check_types
 from capsnet.routing.connectivity import Connectivity
 from capsnet.routing.votes import check_shapes
 
@@ -127,4 +128,5 @@ def create_routing(name: str, shape: LayerShape, **options: Any) -> Routing:
     known = set(inspect.signature(algorithm).parameters) - {"shape"}
     for option in chosen.keys() - known:
         raise unknown_name(f"option of {name} routing", option, known)
+    check_types(f"{name} routing", algorithm, chosen)
     return algorithm(shape, **chosen)

@@ -33,7 +33,10 @@ class SelfRouting(Routing):
         return_couplings: bool,
     ) -> Capsules:
         poses, activations = connectivity.gather(poses), connectivity.gather(activations)
-        by_type = poses.unflatten(1, (-1, len(self.router)))
+        # Coordinate addition appends a column to each row, which is for the votes alone.
+        rows = poses.unflatten(2, (-1, weight.shape[3]))
+        own = rows[..., : self.router.shape[1] // rows.shape[2]].flatten(2)
+        by_type = own.unflatten(1, (-1, len(self.router)))
         couplings = torch.einsum("nptk,tkj->nptj", by_type, self.router).flatten(1, 2).softmax(2)
         shares = couplings * activations.unsqueeze(2)
         mass = shares.sum(1)

@@ -15,9 +15,8 @@ from capsnet.data.augment import Augmentation
 from capsnet.errors import CapsnetError
 from capsnet.inference.devices import choose_device, has_bfloat16
 from capsnet.inference.model_file import outline
-from capsnet.models import DataFacts, Model, ModelConfig, Recipe, configure
+from capsnet.models import DataFacts, ModelConfig, Recipe, configure
 from capsnet.models.transforming_autoencoder import TransformingAutoencoder
-from capsnet.options import check_types
 from capsnet.options.training import TrainOptions
 from capsnet.training.pairs import require_pairs
 
@@ -77,7 +76,7 @@ def make_plan(dataset: Dataset, split: Split, options: TrainOptions) -> Plan:
         for name, value in options.all_model_options().items()
     }
     config = configure(options.model, dataset.input_shape, len(dataset.labels), dataset.task, given)
-    model = _checked_outline(config, given)
+    model = outline(config)
     if isinstance(model, TransformingAutoencoder):
         require_pairs(dataset, model.space)
     recipe = model.recipe(DataFacts(samples=len(split.train), mirror_safe=dataset.mirror_safe))
@@ -110,17 +109,3 @@ def make_plan(dataset: Dataset, split: Split, options: TrainOptions) -> Plan:
 def default_recipe(dataset: Dataset, split: Split, options: TrainOptions) -> Recipe:
     """The recipe that `fit` would follow. Allocates no weights."""
     return make_plan(dataset, split, options).recipe
-
-
-def _checked_outline(config: ModelConfig, given: dict[str, Any]) -> Model:
-    try:
-        model = outline(config)
-    except TypeError as error:
-        if not given:
-            raise
-        raise CapsnetError(
-            f"One of the options {given} of {config.name} has the wrong type ({error}). "
-            "'capsnet list models' shows the defaults."
-        ) from error
-    check_types(config.name, type(model), given)
-    return model
