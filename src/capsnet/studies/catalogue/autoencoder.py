@@ -19,6 +19,8 @@ NOTES = [
     "The paper reports only pictures, so there is no published figure to set beside ours.",
     "No model reads a label. All but paper-loss add two terms to the paper's prediction error. "
     "Both compare the poses in the two images of a pair with the known transformation.",
+    "paper-loss keeps the units and the recipe that were tuned with those terms. It shows what "
+    "they add here, and is no reproduction of the paper's own result.",
     "Prediction, copying and the mean image are mean squared errors for each pixel, where white "
     "is 1. The mean image is that of the very targets that are scored.",
     "A transformation is read back from the two images' poses alone. Shift errors are mean "
@@ -26,7 +28,8 @@ NOTES = [
     "is that of the worse axis.",
     "Each model was trained once. Intervals cover the choice of test images (3-D: of objects), "
     "and leave out the spread between training runs. --seed trains another set.",
-    "The two-level model sees two pairs of each image in a step, one for each level.",
+    "The two-level model sees a pair for each level in every step. So the one-level model trains "
+    "for twice its recipe's epochs, and both see as many pairs.",
 ]
 
 
@@ -35,8 +38,10 @@ def run(lab: Lab) -> Results:
     digits = load_dataset(lab.by_budget("mnist-5k", "mnist", "mnist"), unlabelled)
     canvas, solids = on_canvas(digits, CANVAS), load_dataset("solids", unlabelled)
 
-    def train(name: str, description: str, data: Dataset, **options: Any) -> Probe:
-        trained = lab.train(name, description, data, effort, model=MODEL, model_options=options)
+    def train(name: str, description: str, data: Dataset, longer: int = 1, **options: Any) -> Probe:
+        trained = lab.train(
+            name, description, data, effort * longer, model=MODEL, model_options=options
+        )
         return Probe(name, trained, data, lab.split(data).test)
 
     plain = train("translation", "30 capsules with x and y", digits)
@@ -44,9 +49,8 @@ def run(lab: Lab) -> Results:
     solid = train("3d", "4x4 poses from stereo pairs", solids, transform="3d")
     two = train("two-levels", "30 parts and 30 wholes on 40x40", canvas, levels=2)
     capsules = _capsules_of_equal_size(canvas)
-    one = train(
-        "one-level", f"{capsules} capsules on 40x40", canvas, capsules=capsules, shift=LARGE_SHIFT
-    )
+    rival = f"{capsules} capsules on 40x40"
+    one = train("one-level", rival, canvas, longer=2, capsules=capsules, shift=LARGE_SHIFT)
     paper = train("paper-loss", "As translation, on prediction alone", digits, consistency=0.0)
     lit = train("lighting", "As translation, with brightness and contrast", digits, lighting=True)
 
@@ -107,7 +111,7 @@ def _verdict(rows: list[Row], gap: dict[str, float]) -> str:
     )
     return (
         f"Poses give back a shift to {at['translation', 'shift_error']:.2f} pixel "
-        f"({at['paper-loss', 'shift_error']:.2f} with the paper's loss alone), a rotation to "
+        f"({at['paper-loss', 'shift_error']:.2f} when trained on prediction alone), a rotation to "
         f"{at['affine', 'rotation_error']:.1f} degrees and a scale to "
         f"{at['affine', 'scale_error']:.1%}. Prediction error is {ratios} and "
         f"{at['3d', 'relative_error']:.2f} times the best baseline's for translation, affine and "
