@@ -32,7 +32,8 @@ def default_augmentation(shape: Sequence[int], task: TaskName, mirror_safe: bool
     A regression target may be a position, and so may the class of a spectrum or of a many-band
     patch, so those are left as they are.
     """
-    if task == "regression" or len(shape) < 3 or shape[0] > MOST_COLOURS:
+    long_axes = sum(size > 1 for size in shape[1:])
+    if task == "regression" or long_axes < 2 or shape[0] > MOST_COLOURS:
         return Augmentation()
     return Augmentation(shift=max(shape[1:]) // 14, mirror=mirror_safe)
 

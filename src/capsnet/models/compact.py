@@ -1,5 +1,8 @@
 """The default capsule model and its matched CNN: one stem and one recipe under two heads."""
 
+import math
+from dataclasses import replace
+
 from torch import Tensor, nn
 
 from capsnet.models.backbone import Backbone
@@ -10,7 +13,7 @@ from capsnet.models.registry import register
 from capsnet.models.stem import ConvStem, VectorStem
 from capsnet.nn import CapsuleHead, margin_loss
 
-BACKBONE_RATE = 0.1
+BACKBONE_RATE = 0.06
 """The factor on the learning rate for pretrained weights."""
 
 
@@ -37,7 +40,11 @@ class StemModel(Model):
         return [(head, 1.0), (list(self.stem.parameters()), BACKBONE_RATE)]
 
     def recipe(self, data: DataFacts) -> Recipe:
-        return standard_recipe(self.config.input_shape, self.config.task, data)
+        recipe = standard_recipe(self.config.input_shape, self.config.task, data)
+        if not isinstance(self.stem, Backbone):
+            return recipe
+        # Little but the head is left to learn, in few steps.
+        return replace(recipe, epochs=math.ceil(recipe.epochs / 3), learning_rate=5e-3)
 
 
 @register("compact-capsnet")
@@ -72,9 +79,17 @@ class CompactCapsNet(StemModel):
 
     def forward(self, x: Tensor, y: Tensor | None = None) -> Output:
         self.check_input(x)
-        return self.readout(self.head(self.stem(x)))
+        out = self.readout(self.head(self.stem(x)))
+        binary = self.config.task == "single-label" and self.config.num_classes == 2
+        if binary and self.head.sums_votes:
+            # Two log-odds differ mostly by noise in the short capsule, which the margin loss
+            # ignores. The lengths before the squash put samples in a better order.
+            return out._replace(logits=(out.logits / 2).exp())
+        return out
 
     def label_loss(self, out: Output, targets: Tensor, progress: float) -> Tensor:
+        if not self.head.sums_votes:  # Under the margin loss, EM routing stays at chance.
+            return super().label_loss(out, targets, progress)
         return margin_loss(out.scores, targets, reduction="none")
 
 

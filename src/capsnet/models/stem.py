@@ -44,7 +44,7 @@ class ConvStem(nn.Module):
         self.is_signal = len(shape) == 2
         grid = (1, shape[1]) if self.is_signal else tuple(shape[1:])
         self.layout = torch.channels_last if len(grid) == 2 else torch.channels_last_3d
-        # Either way the last layer sees about the whole input, and so can tell where a feature is.
+        # Either way, the last layer sees about the whole input.
         is_line = max(grid) == math.prod(grid)
         reach, factor, largest = (9, 4, 16) if is_line else (3, 2, 64)
         steps = _plan_steps(grid, factor, largest)
@@ -53,7 +53,7 @@ class ConvStem(nn.Module):
         kernel = tuple(reach if size > 1 else 1 for size in grid)
         entry = steps[:-stages] or [(1,) * len(grid)]
 
-        blocks, channels = [], shape[0]
+        blocks, channels = [], shape[0] + self.is_signal
         for index, stride in enumerate(entry):
             pool = steps[-stages] if index == len(entry) - 1 else None
             blocks.append(_block(channels, width, kernel, stride=stride, pool=pool))
@@ -67,7 +67,10 @@ class ConvStem(nn.Module):
         self.to(memory_format=self.layout)  # type: ignore[call-overload]
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.unsqueeze(2) if self.is_signal else x
+        if self.is_signal:
+            # One more channel gives the position, since a spectrum's class is where its peaks are.
+            ramp = torch.linspace(-2, 2, x.shape[2], dtype=x.dtype, device=x.device)
+            x = torch.cat([x, ramp.expand(x.shape[0], 1, -1)], 1).unsqueeze(2)
         maps = self.blocks(x.contiguous(memory_format=self.layout))
         return maps.squeeze(2) if self.is_signal else maps
 

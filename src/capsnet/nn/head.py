@@ -9,11 +9,13 @@ from torch import Tensor, nn
 from capsnet.errors import CapsnetError, require_positive
 from capsnet.nn.dense import DenseCapsules
 from capsnet.nn.normalisation import BatchNorm
-from capsnet.routing.algorithm import Capsules
+from capsnet.routing.algorithm import Capsules, find_algorithm
 from capsnet.routing.squash import lengths, squash
 
 VOTE_GAIN = 8.0
+"""Scales the votes, and so how far routing moves the couplings."""
 SUM_GAIN = 2.0
+"""Scales a parent's sum of votes once routing is done."""
 
 
 class RegionCapsules(nn.Module):
@@ -25,6 +27,9 @@ class RegionCapsules(nn.Module):
         self.in_channels, self.dim, self.regions = in_channels, dim, regions
         self.project = nn.Linear(in_channels, types * dim, bias=False)
         self.norm = BatchNorm(types * dim)
+        # A vector is as long as its opposite, so poses centred on zero would give opposite
+        # features the same class scores.
+        nn.init.ones_(self.norm.bias)
 
     def forward(self, maps: Tensor) -> Capsules:
         if not 2 <= maps.ndim <= 5 or maps.shape[1] != self.in_channels:
@@ -65,13 +70,14 @@ class CapsuleHead(nn.Module):
     ) -> None:
         super().__init__()
         self.primary = RegionCapsules(in_channels, types, primary_dim, regions)
+        self.sums_votes = not find_algorithm(routing).uses_activations
         self.classes = DenseCapsules(
             types,
             primary_dim,
             out_capsules,
             out_dim,
             shared=True,
-            init_std=0.05,
+            init_std=0.025 if self.sums_votes else None,
             routing=routing,
             **routing_options,
         )
@@ -79,7 +85,7 @@ class CapsuleHead(nn.Module):
     def forward(self, maps: Tensor, return_couplings: bool = False) -> Capsules:
         """Poses [B, out_capsules, out_dim] and their activations."""
         poses, activations, _ = self.primary(maps)
-        if self.classes.routing.uses_activations:
+        if not self.sums_votes:
             return self.classes(Capsules(poses, activations), return_couplings)
         # A parent sums a share of 1 / parents from each child. Unless that is undone, capsules
         # saturate on a large grid and die among many classes. Undoing it all in the votes would
