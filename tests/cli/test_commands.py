@@ -82,7 +82,7 @@ def test_flags_win_over_the_config_file(home, tmp_path):
         ("train data --epochs 0", "whole number"),
         ("train data --model capsnt", "Did you mean 'capsnet'"),
         ("train data --model-options.widht=3", "Did you mean 'width'"),
-        ("train data --model-options.width=wide", "width to be a whole number"),
+        ("train data --model-options.width=wide", "whole number, got 'wide'"),
         ("train data --out list.csv", "is a file"),
         ("train data --out list.csv/run", "Could not write"),
         ("train data --config list.csv", "TOML"),
