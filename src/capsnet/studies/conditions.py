@@ -1,13 +1,15 @@
 """Changes to test images, to see how a model copes with what it was not trained on."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
-import torch
-import torch.nn.functional as F
 from torch import Tensor
+
+from capsnet.models.transformations import transformation
+from capsnet.nn.poses import PoseSpace
+from capsnet.training.pairs import warp
 
 UNCHANGED = "unchanged"
 ANGLES = (-90, -45, -20, 0, 20, 45, 90, 135, 180)
@@ -52,21 +54,18 @@ def image_sweeps(width: int, black: float) -> list[Sweep]:
 
 def rotate(degrees: float, x: Tensor) -> Tensor:
     """About the centre, counter-clockwise as seen."""
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    aspect = x.shape[2] / x.shape[3]
-    return _warp(x, [[cos, -sin * aspect, 0], [sin / aspect, cos, 0]])
+    return _moved(x, rotate=degrees)
 
 
 def scale(factor: float, x: Tensor) -> Tensor:
-    return _warp(x, [[1 / factor, 0, 0], [0, 1 / factor, 0]])
+    return _moved(x, scale=factor)
 
 
 def shift(pixels: float, x: Tensor) -> Tensor:
-    return _warp(x, [[1, 0, -2 * pixels / x.shape[3]], [0, 1, 0]])
+    return _moved(x, shift=(pixels, 0))
 
 
-def _warp(x: Tensor, source: list[list[float]]) -> Tensor:
-    """`source` maps each output position to the input, both on -1..1. Edges are repeated."""
-    matrices = torch.tensor(source, dtype=x.dtype).expand(len(x), 2, 3)
-    grid = F.affine_grid(matrices, list(x.shape), align_corners=False)
-    return F.grid_sample(x, grid, padding_mode="border", align_corners=False)
+def _moved(x: Tensor, **amounts: Any) -> Tensor:
+    space = PoseSpace("affine")
+    axes, place, _ = space.split(transformation(space, **amounts).expand(len(x), *space.shape))
+    return warp(x, axes, place)
