@@ -108,6 +108,13 @@ def test_resampling_is_bilinear_and_keeps_grey():
     torch.testing.assert_close(resample(torch.ones(1, 9, 14), (4, 5)), torch.ones(1, 4, 5))
 
 
+def test_float_images_of_any_width_and_plain_shifts_are_taken():
+    model, x = create(), torch.rand(2, 1, 12, 10)
+    expected = model(x, model.transformation(shift=(1, 2))).reconstruction
+    for images in (x.double(), x.double().numpy()):
+        torch.testing.assert_close(model(images, (1.0, 2.0)).reconstruction, expected)
+
+
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
@@ -118,6 +125,11 @@ def test_resampling_is_bilinear_and_keeps_grey():
         (lambda: create((1, 50)), "takes images"),
         (lambda: create().encode(torch.rand(1, 12, 10)), r"\[B, 1, 12, 10\]"),
         (lambda: create()(torch.rand(2, 1, 12, 10), torch.tensor([0, 1])), "takes no labels"),
+        (lambda: create().encode(torch.ones(1, 1, 12, 10).byte()), "floats in 0..1"),
+        (lambda: create().read_back(*torch.rand(2, 2, 1, 12, 10)), "model.encode returns"),
+        (lambda: create().read_back(*((None, torch.rand(n)) for n in (2, 3))), "as many images"),
+        (lambda: create().pair_loss(torch.rand(2), torch.rand(1), None), "target for each source"),
+        (lambda: create().transformation(shift="left"), "2 finite numbers, got 'left'"),
         (lambda: capsnet.create_loss(create()), "pair_loss"),
         (lambda: create().transformation(rotate=5), "cannot apply rotate"),
         (lambda: create().transformation(shift=3), "2 finite numbers"),

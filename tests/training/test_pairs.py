@@ -193,16 +193,36 @@ def test_redraw_moves_a_picture_and_overwrites_nothing(run, tmp_path, capsys):
     assert "learned shift from -2 to 2" in capsys.readouterr().err
 
 
+def test_redraw_takes_no_other_file_for_a_folder(run, tmp_path, capsys):
+    np.save(tmp_path / "spot.npy", blobs(1))
+    command = ["redraw", str(run.folder), str(tmp_path / "spot.npy"), "--overwrite", "--out"]
+    for name in ("turned.JPG", "spot.npy"):
+        assert main([*command, str(tmp_path / name)]) == 1
+        assert "a folder or a .png file" in capsys.readouterr().err
+    assert [each.name for each in tmp_path.iterdir()] == ["spot.npy"]
+    assert main([*command, str(tmp_path / "v1.5")]) == 0 and any((tmp_path / "v1.5").iterdir())
+
+
+def test_dim_pictures_are_redrawn_in_their_own_colours(tmp_path):
+    x = (blobs(200)[:, None] * np.array([0.2, 0.1, 0.05])[:, None, None] + 5).astype(np.uint8)
+    drawn = capsnet.redraw(train(x, tmp_path, epochs=15).folder, x[:20])
+    assert np.square(drawn - x[:20] / 255).sum() < 0.25 * np.square(x[:20] / 255).sum()
+
+
 def test_what_cannot_apply_is_refused(run, tmp_path):
     x, y, out = blobs(30), np.arange(30) % 2, tmp_path / "out"
     classifier = capsnet.train((x, y), model="cnn", epochs=1, out=tmp_path / "cnn")
+    affine = train(x, tmp_path / "affine", transform="affine", epochs=1)
     for attempt, message in [
         (lambda: capsnet.compare((x, y), models=f"cnn,{MODEL}", out=out), "nothing to compare"),
         (lambda: capsnet.compare((x, y), task="unlabelled", out=out), "learns labels"),
         (lambda: capsnet.train((x, y), model="cnn", transform="affine", out=out), "transform"),
+        (lambda: capsnet.train(x, lighting=True, out=out), f"Add --model {MODEL}"),
         (lambda: train(x, out, transform="3d"), "solids"),
         (lambda: train((x, y), out, task="regression"), "reads no labels"),
         (lambda: train(x.reshape(30, -1), out), "takes images"),
+        (lambda: capsnet.redraw(affine.folder, x, scale=3e38), "not finite"),
+        (lambda: capsnet.redraw(run.predictor.model, x), "capsnet.load"),
         (lambda: capsnet.redraw(classifier.folder, x), "cannot redraw"),
         (lambda: capsnet.redraw(run.folder, x, rotate=10), "cannot apply rotate"),
     ]:

@@ -85,6 +85,11 @@ def load(path: str | os.PathLike[str], device: str = "cpu") -> Predictor:
 
 
 def as_predictor(model: ModelSource, device: str) -> Predictor:
+    if not isinstance(model, Predictor | str | os.PathLike):
+        raise CapsnetError(
+            "Expected a model file, a run folder or what capsnet.load returns, got a "
+            f"{type(model).__name__}. Those also say how inputs are decoded and scaled."
+        )
     return model if isinstance(model, Predictor) else load(model, device)
 
 

@@ -46,7 +46,16 @@ class PosePredictor(Predictor):
                 "poor drawing.",
                 file=sys.stderr,
             )
+        white = self.decoding.white
         for names, x in self.decoding.batches(inputs, batch_size or self.batch_size):
             with torch.no_grad():
                 drawn = self.model.eval()(self.scaling(x.to(change.device)), change).reconstruction
+            if not drawn.isfinite().all():
+                raise CapsnetError(
+                    "The drawing is not finite. Expected a transformation and inputs on the scale "
+                    f"of the training data, got {amounts} and {x.min():g} to {x.max():g}."
+                )
+            if white and (self.decoding.bit_depth == "uint8" or white == 255):
+                # Scaling stretches each channel of dim pictures, which changes their colours.
+                drawn = self.scaling.invert(drawn) / white
             yield from zip(names, drawn.clamp(0, 1).cpu().numpy(), strict=True)

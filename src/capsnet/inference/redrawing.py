@@ -42,8 +42,11 @@ def redraw_named(
 
 def save_pictures(names: list[str], images: np.ndarray, out: Path, overwrite: bool) -> list[Path]:
     """Write PNG files into the folder `out`, or one image as `out` if that names a .png file."""
-    if out.suffix.lower() != ".png":
+    suffix = out.suffix.lower()
+    if out.is_dir() or not (out.exists() or suffix in Image.registered_extensions()):
         paths = [out / f"{stem}-redrawn.png" for stem in _distinct_stems(names)]
+    elif suffix != ".png":
+        raise CapsnetError(f"Expected --out to be a folder or a .png file, got {out}.")
     elif len(names) == 1:
         paths = [out]
     else:

@@ -42,7 +42,10 @@ def transformation(space: PoseSpace, **amounts: Any) -> Tensor:
 
     def amount(name: str, columns: int = 1) -> Tensor:
         given = amounts.get(name, [0.0] * columns if name == "shift" else _NEUTRAL.get(name, 0.0))
-        values = torch.as_tensor(given, dtype=torch.float32)
+        try:
+            values = torch.as_tensor(given, dtype=torch.float32)
+        except (TypeError, ValueError):
+            values = torch.tensor(torch.nan)
         if name != "shift" and values.ndim < 2:
             values = values.reshape(-1, 1).expand(-1, columns)
         lowest = 0 if name in _NEUTRAL else -torch.inf

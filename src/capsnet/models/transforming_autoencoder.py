@@ -107,8 +107,14 @@ class TransformingAutoencoder(Model):
 
     def encode(self, x: Tensor, level: int | None = None) -> Encoding:
         """`(presence [B, N], poses [B, N, ...])` of images in 0..1, by default at the top level."""
+        x = torch.as_tensor(x)
         self.check_input(x)
-        parts = self.recognition(x)
+        if not x.is_floating_point():
+            raise CapsnetError(
+                f"Expected images as floats in 0..1, got {x.dtype}. Divide them by their white, "
+                "such as 255, or pass them to capsnet.predict, which scales them."
+            )
+        parts = self.recognition(x.to(next(self.parameters()).dtype))
         return self.wholes(*parts) if self._level(level) == 2 and self.wholes else parts
 
     def decode(self, presence: Tensor, poses: Tensor, level: int | None = None) -> Tensor:
@@ -122,18 +128,26 @@ class TransformingAutoencoder(Model):
 
     def move(self, poses: Tensor, change: Tensor) -> Tensor:
         """`poses` [B, N, ...] after `change`: one transformation, or one for each image."""
-        shape = self.space.shape
+        shape, change = self.space.shape, torch.as_tensor(change)
         fits = change.shape in (shape, (1, *shape), (len(poses), *shape))
         if not fits or (change.ndim == 1 and not change.is_floating_point()):
             raise CapsnetError(
                 f"Expected a float transformation of shape {list(shape)}, or one for each of "
-                f"{len(poses)} images, got {list(change.shape)}. model.transformation() makes "
-                f"one. {self.config.name} takes no labels."
+                f"{len(poses)} images, got {change.dtype} of shape {list(change.shape)}. "
+                f"model.transformation() makes one. {self.config.name} takes no labels."
             )
         return self.space.compose(change.reshape(-1, 1, *shape).to(poses), poses)
 
     def read_back(self, before: Encoding, after: Encoding) -> Tensor:
         """The transformation [B, ...] between two images, from their encodings."""
+        for each in (before, after):
+            if not isinstance(each, tuple | list):
+                raise CapsnetError(
+                    "Expected the (presence, poses) that model.encode returns, got a "
+                    f"{type(each).__name__}."
+                )
+        if len(counts := {len(before[1]), len(after[1])} - {1}) > 1:
+            raise CapsnetError(f"Expected encodings of as many images, got {sorted(counts)}.")
         return self.space.read_back(before[0], before[1], after[1])
 
     def forward(self, x: Tensor, y: Tensor | None = None) -> Output:
@@ -146,6 +160,11 @@ class TransformingAutoencoder(Model):
         self, source: Tensor, target: Tensor, change: Tensor, level: int | None = None
     ) -> Tensor:
         """The training loss for images `source` that `change` turns into `target`."""
+        if target.shape != source.shape:
+            raise CapsnetError(
+                f"Expected a target for each source, {list(source.shape)}, got "
+                f"{list(target.shape)}."
+            )
         count = len(source)
         both = self.encode(torch.cat([source, target]) if self.consistency else source, level)
         presence, poses = both.presence[:count], both.poses[:count]

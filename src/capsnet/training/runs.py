@@ -8,7 +8,7 @@ from typing import Any
 from capsnet.data import Dataset, Split, count_duplicates, load_dataset, make_split
 from capsnet.errors import CapsnetError
 from capsnet.inference.model_file import MODEL_FILE, outline, save
-from capsnet.models import learns_labels
+from capsnet.models import learns_labels, model_options
 from capsnet.models.transforming_autoencoder import TransformingAutoencoder
 from capsnet.options import parse_options
 from capsnet.options.data import DataOptions
@@ -49,6 +49,12 @@ def train(data: Any, **options: Any) -> Run:
         if chosen.target or chosen.task not in (None, "unlabelled"):
             raise CapsnetError(f"{chosen.model} reads no labels. Leave out --task and --target.")
         chosen = replace(chosen, task="unlabelled")
+    for flag in ("transform", "lighting", "levels"):
+        if getattr(chosen, flag) is not None and flag not in model_options(chosen.model):
+            raise CapsnetError(
+                f"{chosen.model} takes no --{flag}. Add --model transforming-autoencoder, or "
+                "leave it out."
+            )
     dataset = read_data(data, chosen)
     split = make_split(dataset, chosen.seed)
     if not chosen.quiet:
