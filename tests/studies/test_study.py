@@ -76,6 +76,21 @@ def test_affine_mnist_keeps_the_ink_inside_and_large_shifts_are_large(studied):
     assert probe.ring_of_shifts(8).abs().amax(1).tolist() == pytest.approx([8] * 200)
 
 
+def test_the_joint_shift_error_weights_capsules_by_both_presences(studied):
+    digits = pose_probes.on_canvas(capsnet.data.load_dataset("mnist-5k"), 40)
+    predictor = capsnet.load(studied.folder / "runs/one-level")
+    probe, x = (
+        pose_probes.Probe("", predictor, digits, np.arange(130)),
+        digits.batch(np.arange(130)),
+    )
+    (first, before), (second, after) = map(predictor.model.encode, (x, x.roll(4, 3)))
+    weights, shift = (first * second)[..., None], torch.tensor([4.0, 0])
+    expected = ((weights * (after - before)).sum(1) / weights.sum(1) - shift).norm(dim=1)
+    found = probe.joint_shift_errors(shift.expand(130, 2))["joint_shift_error"]
+    np.testing.assert_allclose(found, expected.detach(), atol=2e-5)
+    assert "presence in both images" in studied.results["verdict"]
+
+
 @pytest.mark.parametrize(
     ("low", "high", "words"),
     [(-2, -1, "pixels better than"), (-1, 1, "no better than"), (1, 2, "worse than")],

@@ -31,6 +31,7 @@ METRICS = {
     "copy_error": _metric("Copying", 4),
     "mean_image_error": _metric("Mean image", 4),
     "shift_error": _metric("Shift read back", 3),
+    "joint_shift_error": _metric("Shift, by both presences", 3),
     "rotation_error": _metric("Rotation, degrees", 2),
     "scale_error": _metric("Scale", 1, percent=True),
     "brightness_error": _metric("Brightness", 4),
@@ -65,6 +66,18 @@ class Probe:
 
     def measure(self, changes: Tensor) -> Errors:
         return measure_pairs(self.model, self.maker, self.test, self.predictor.batch_size, changes)
+
+    @torch.no_grad()
+    def joint_shift_errors(self, shifts: Tensor) -> Errors:
+        """As `shift_error`, with each capsule weighted by its presence in both images."""
+        size, parts = self.predictor.batch_size, []
+        for start in range(0, len(self.test), size):
+            rows = slice(start, start + size)
+            source, target, shift = self.maker.pairs(self.test[rows], shifts[rows]).to(self.device)
+            before, after = self.model.encode(source), self.model.encode(target)
+            found = self.model.read_back((before.presence * after.presence, before.poses), after)
+            parts.append((found - shift).norm(dim=1).cpu())
+        return {"joint_shift_error": torch.cat(parts).numpy()}
 
     def rows(self, condition: str, errors: Errors) -> list[Row]:
         """Every metric, with a 95% interval from resampling images, or whole objects."""

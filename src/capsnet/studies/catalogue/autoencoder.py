@@ -26,6 +26,9 @@ NOTES = [
     "A transformation is read back from the two images' poses alone. Shift errors are mean "
     "distances, in pixels (3-D: object radii). Rotation and scale errors are medians, and scale "
     "is that of the worse axis.",
+    "Capsules are weighted by their presence in the first image, as in training. For the large "
+    "shifts, a second column weights them by the product of their presences in both images.",
+    f"A shift of {LARGE_SHIFT} pixels is that long along one axis, and no longer along the other.",
     "Each model was trained once. Intervals cover the choice of test images (3-D: of objects), "
     "and leave out the spread between training runs. --seed trains another set.",
     "The two-level model sees a pair for each level in every step. So the one-level model trains "
@@ -64,6 +67,8 @@ def run(lab: Lab) -> Results:
         (LARGE, one, one.ring_of_shifts(LARGE_SHIFT)),
     ]
     errors = {probe.name: probe.measure(changes) for _, probe, changes in trials}
+    for probe in (two, one):
+        errors[probe.name] |= probe.joint_shift_errors(probe.ring_of_shifts(LARGE_SHIFT))
     rows = [row for name, probe, _ in trials for row in probe.rows(name, errors[probe.name])]
     for probe in (two, one):
         rows += probe.rows("The next six frames of a moving digit", probe.film_errors())
@@ -117,4 +122,7 @@ def _verdict(rows: list[Row], gap: dict[str, float]) -> str:
         f"{at['3d', 'relative_error']:.2f} times the best baseline's for translation, affine and "
         f"3-D. Two levels read back shifts of {LARGE_SHIFT} pixels {outcome} one level of equal "
         f"size: {at['two-levels', 'shift_error']:.2f} against {at['one-level', 'shift_error']:.2f}."
+        " Weighting capsules by their presence in both images gives "
+        f"{at['two-levels', 'joint_shift_error']:.2f} against "
+        f"{at['one-level', 'joint_shift_error']:.2f}."
     )
