@@ -158,7 +158,7 @@ def test_it_resumes_and_never_overwrites(tmp_path, monkeypatch):
         ({"models": "cnn,capsnet"}, "takes images"),
         ({"models": "cnn,compact-capsnet:unifrom"}, "Did you mean 'uniform'"),
         ({"models": "cnn,cnn:uniform"}, "option of cnn 'routing'"),
-        ({"models": "cnn,cnn:width=wide"}, "width to be a whole number"),
+        ({"models": "cnn,cnn:width=wide"}, "width of cnn to be a whole number"),
         ({"models": "compact-capsnet,compact-capsnet:dynamic"}, "are the same"),
         ({"models": "cnn:width=4,cnn:width=4096"}, "GiB of memory"),
         ({"models": "capsnet", "backbone": "resnet18"}, "None of the models takes"),
