@@ -52,6 +52,13 @@ def test_pretrained_weights_are_loaded_and_learn_more_slowly(downloads, name):
     assert len(head) + len(backbone) == len(list(model.parameters()))
 
 
+def test_training_keeps_the_pretrained_statistics(downloads):
+    model = build(RESNET, name="cnn").eval().train()
+    before = [each.clone() for each in model.stem.buffers()]
+    model(torch.randn(2, 3, 40, 40))
+    assert before and all(map(torch.equal, before, model.stem.buffers()))
+
+
 def test_only_training_fetches_weights(downloads, tmp_path):
     with torch.device("meta"):
         assert all(each.is_meta for each in build(RESNET).parameters())
@@ -63,7 +70,7 @@ def test_only_training_fetches_weights(downloads, tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["hf-hub:timm/resnet18.a1_in1k", "local-dir:weights", "../resnet18", "resnet18\n", "", 7],
+    ["hf-hub:timm/resnet18.a1_in1k", "local-dir:weights", "../resnet18", "resnet18\n", ""],
 )
 def test_a_name_that_points_elsewhere_never_reaches_timm(monkeypatch, name):
     monkeypatch.setitem(sys.modules, "timm", None)

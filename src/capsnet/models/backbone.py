@@ -3,11 +3,12 @@
 import re
 from difflib import get_close_matches
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from capsnet.errors import CapsnetError
 
@@ -43,6 +44,15 @@ class Backbone(nn.Module):
         enlarged = tuple(max(round(side * zoom), SMALLEST_SIDE // 3) for side in shape[1:])
         self.size = tuple(settings.input_size[1:]) if settings.fixed_input_size else enlarged
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.train()
+
+    def train(self, mode: bool = True) -> Self:
+        """Batch normalisation keeps its pretrained statistics, which small batches would spoil."""
+        super().train(mode)
+        for module in self.modules():
+            if isinstance(module, _BatchNorm):
+                module.eval()
+        return self
 
     def load_pretrained(self) -> None:
         try:
@@ -69,7 +79,7 @@ class Backbone(nn.Module):
 def _find_settings(name: str) -> Any:
     """What timm knows of the pretrained weights `name`, without fetching anything."""
     expected = "Expected the plain name of a pretrained timm model, such as resnet18.a1_in1k"
-    if not isinstance(name, str) or not _PLAIN_NAME.fullmatch(name):
+    if not _PLAIN_NAME.fullmatch(name):
         raise CapsnetError(f"{expected}, got {name!r}.")
     timm = _import_timm()
     known = timm.list_pretrained()

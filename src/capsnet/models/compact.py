@@ -13,12 +13,15 @@ from capsnet.models.registry import register
 from capsnet.models.stem import ConvStem, VectorStem
 from capsnet.nn import CapsuleHead, margin_loss
 
-BACKBONE_RATE = 0.06
+BACKBONE_RATE = 0.04
 """The factor on the learning rate for pretrained weights."""
 
 
 class StemModel(Model):
     """A model that puts a head on the built-in stem or on a pretrained backbone."""
+
+    head_rate = 1.0
+    """The factor on the learning rate for the head, when it is on a backbone."""
 
     def __init__(self, config: ModelConfig, width: int, backbone: str | None) -> None:
         super().__init__(config)
@@ -37,7 +40,7 @@ class StemModel(Model):
         if not isinstance(self.stem, Backbone):
             return super().parameter_groups()
         head = [each for name, each in self.named_parameters() if not name.startswith("stem.")]
-        return [(head, 1.0), (list(self.stem.parameters()), BACKBONE_RATE)]
+        return [(head, self.head_rate), (list(self.stem.parameters()), BACKBONE_RATE)]
 
     def recipe(self, data: DataFacts) -> Recipe:
         recipe = standard_recipe(self.config.input_shape, self.config.task, data)
@@ -96,6 +99,8 @@ class CompactCapsNet(StemModel):
 @register("cnn")
 class MatchedCNN(StemModel):
     """The fair baseline: the stem and recipe of compact-capsnet, under global pooling."""
+
+    head_rate = 4.0  # A backbone's features are small, and this head does not normalise them.
 
     def __init__(
         self, config: ModelConfig, *, width: int = 32, backbone: str | None = None

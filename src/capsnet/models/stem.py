@@ -76,7 +76,7 @@ class ConvStem(nn.Module):
 
 
 def _plan_steps(grid: tuple[int, ...], factor: int, largest: int) -> list[Steps]:
-    """How each axis shrinks, step by step, to `largest` positions. Short axes wait for long ones."""
+    """How each axis shrinks, step by step, to `largest` positions. Long axes go first."""
     steps = []
     while math.prod(grid) > largest:
         steps.append(tuple(factor if factor * size > max(grid) else 1 for size in grid))
