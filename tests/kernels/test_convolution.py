@@ -93,7 +93,7 @@ def test_the_operator_keeps_pytorchs_rules(method, channels):
     ("batch", "channels", "outputs", "chosen"),
     [
         (128, 256, 256, ("winograd", True)),
-        (128, 1, 256, ("direct", True)),
+        (512, 3, 256, ("direct", True)),
         (2, 16, 16, ("winograd", False)),
     ],
 )

@@ -39,7 +39,8 @@ def use_cpu_kernel(backend: Backend, *tensors: Tensor, pays: bool, obstacle: str
 
 
 def _cpu_obstacle(tensors: tuple[Tensor, ...]) -> str:
-    if torch.compiler.is_exporting() or torch.jit.is_tracing():
+    # PyTorch 2.11's is_exporting() is also true under torch.compile, unlike the flag behind it.
+    if torch.compiler._is_exporting_flag or torch.jit.is_tracing():
         return "cannot be exported"
     if not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active():
         return "cannot run under torch.func"
