@@ -13,6 +13,9 @@ _CACHE_LINE, _PAGE = 16, 1024  # floats
 # were freed are kept for the next step. At most 2 GiB can sit here.
 _WORTH_KEEPING = range(2**20, 2**26)
 _spare: deque[np.ndarray] = deque(maxlen=8)
+# glibc hands free memory back above twice the largest block that it has freed. As ours are kept,
+# it would do so after each step, and PyTorch's own tensors would fault in anew. So free one.
+np.empty(2**21, np.float32)
 
 
 def empty(*shape: int) -> Tensor:

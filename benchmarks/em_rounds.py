@@ -1,0 +1,50 @@
+"""How EM routing's rounds sharpen its assignments and inflate its gradients, before any training.
+
+python benchmarks/em_rounds.py
+"""
+
+import numpy as np
+import torch
+
+import capsnet
+from capsnet.data import Scaling, load_dataset, make_split
+
+BATCHES, BATCH_SIZE = 12, 16
+
+
+def measure(batches, iterations, sharpness):
+    torch.manual_seed(0)
+    options = {"iterations": iterations, "routing_options": {"sharpness": sharpness}}
+    model = capsnet.create_model("matrix-capsnet-small", (2, 32, 32), 5, **options)
+    loss = capsnet.create_loss(model)
+
+    def gradient(x, y):
+        return torch.autograd.grad(loss(model(x), x, y), model.conv.weight)[0].flatten()
+
+    with torch.no_grad():
+        children = model.wholes(model.parts(model.primary(model.conv(batches[0][0]))))
+        largest_share = model.classes(children, return_couplings=True).couplings[-1].amax(-1).mean()
+    exact = torch.stack([gradient(x, y) for x, y in batches])
+    nudged = torch.stack([gradient(x + 0.05 * torch.randn_like(x), y) for x, y in batches])
+    return (
+        largest_share,
+        exact.norm(dim=1).median(),
+        torch.cosine_similarity(exact, nudged).median(),
+    )
+
+
+def main():
+    solids = load_dataset("solids")
+    train = np.random.default_rng(0).permutation(make_split(solids, seed=0).train)
+    scaling = Scaling.fit(solids, train, "standard")
+    parts = np.split(train[: BATCHES * BATCH_SIZE], BATCHES)
+    batches = [(scaling(solids.batch(part)), torch.from_numpy(solids.y[part])) for part in parts]
+    print("sharpness  rounds  a child's largest share  gradient norm  its cosine under 5% noise")
+    for sharpness in (1.0, 0.125):
+        for iterations in (1, 2, 3):
+            share, norm, cosine = measure(batches, iterations, sharpness)
+            print(f"{sharpness:9} {iterations:7} {share:24.2f} {norm:14.2g} {cosine:26.2f}")
+
+
+if __name__ == "__main__":
+    main()
