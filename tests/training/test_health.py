@@ -11,6 +11,7 @@ from capsnet.options.training import TrainOptions
 from capsnet.training import create_task, memory, plan
 from capsnet.training.health import CapsuleWatch
 from capsnet.training.meter import MemoryMeter
+from capsnet.training.tasks import LabelledTask
 
 CPU = torch.device("cpu")
 
@@ -111,3 +112,18 @@ def test_the_meter_counts_only_its_own_run():
             block = torch.ones(megabytes * 250_000)
             assert meter.peak_mb == pytest.approx(megabytes, abs=20)
         del block
+
+
+def test_one_bad_epoch_raises_no_alarm(train, capsys, monkeypatch):
+    validate, calls = LabelledTask.validate, []
+
+    def ail_once(task, model, plan):
+        calls.append(validate(task, model, plan))
+        calls[-1].warnings[:] = ["Lost."] * (len(calls) == 2)
+        return calls[-1]
+
+    monkeypatch.setattr(LabelledTask, "validate", ail_once)
+    monkeypatch.setattr("capsnet.training.loop.SETTLING_STEPS", 0)
+    train(epochs=4)
+    assert len(calls) >= 4
+    assert "Lost." not in capsys.readouterr().err

@@ -112,9 +112,11 @@ def _end_epoch(state: State, plan: Plan, task: Task, epoch: int) -> None:
     record.history.append({"epoch": epoch, **vars(record.tally), **row})
     record.tally = Tally()
     settled = max(SETTLING_STEPS, plan.recipe.warmup * plan.steps) < record.step < plan.steps
-    if validation.warnings and settled and not record.warned:
+    # At a high learning rate, a healthy model can look lost for one epoch.
+    if validation.warnings and record.ailing and settled and not record.warned:
         warn(f"After epoch {epoch}: {' '.join(validation.warnings)}")
         record.warned = True
+    record.ailing = bool(validation.warnings)
 
 
 def _require_finite(finite: bool, state: State, plan: Plan) -> None:

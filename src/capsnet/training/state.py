@@ -48,6 +48,8 @@ class Record:
     best_errors: list[float] = field(default_factory=list)
     """Of each validation sample."""
     peak_memory_mb: float = 0.0
+    ailing: bool = False
+    """Whether the last validation found a fault."""
     warned: bool = False
 
 
