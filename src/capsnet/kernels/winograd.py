@@ -93,16 +93,14 @@ def _plans(x: Tensor, weight: Tensor, step: int) -> list[AxisPlan]:
 def _phases(plans: list[AxisPlan]) -> Iterator[_Phase]:
     step = len(plans[0].data)
     for starts in product(range(step), repeat=2):
-        phase = _Phase((slice(None),), (slice(None),), [], [])
+        pixels, taps, tilings, filters = [slice(None)], [slice(None)], [], []
         for plan, start in zip(plans, starts, strict=True):
             seen = plan.outputs + plan.filter[start].shape[1] - 1
-            phase = _Phase(
-                (*phase.pixels, slice(start, start + step * seen, step)),
-                (*phase.taps, slice(start, None, step)),
-                [*phase.tilings, Tiling(plan.data[start], plan.tiles, plan.tile)],
-                [*phase.filters, plan.filter[start]],
-            )
-        yield phase
+            pixels.append(slice(start, start + step * seen, step))
+            taps.append(slice(start, None, step))
+            tilings.append(Tiling(plan.data[start], plan.tiles, plan.tile))
+            filters.append(plan.filter[start])
+        yield _Phase(tuple(pixels), tuple(taps), tilings, filters)
 
 
 def _output_tilings(plans: list[AxisPlan]) -> list[Tiling]:

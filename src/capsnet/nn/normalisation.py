@@ -14,9 +14,6 @@ class BatchNorm(_BatchNorm):
     made-up first values.
     """
 
-    def _check_input_dim(self, x: Tensor) -> None:
-        pass
-
     def forward(self, x: Tensor) -> Tensor:
         mean, variance, batches = self.running_mean, self.running_var, self.num_batches_tracked
         assert mean is not None and variance is not None and batches is not None

@@ -10,12 +10,10 @@ import math
 import torch
 from torch import Tensor
 
+from capsnet.kernels.backend import LANES
 from capsnet.kernels.jit import Constant, launch
 from capsnet.kernels.lanes import from_lanes, to_lanes
 from capsnet.kernels.memory import empty
-from capsnet.kernels.simd import (
-    LANES,
-)
 from capsnet.routing.dynamic_routing.cpu_kernels import (
     COUPLINGS,
     GRADIENT_BLOCK,
