@@ -3,6 +3,7 @@ from itertools import product
 import pytest
 import torch
 
+from capsnet import CapsnetError
 from capsnet.data.augment import Augmentation, augment, default_augmentation
 
 
@@ -84,3 +85,40 @@ def test_images_flip_only_where_that_is_safe(mirror_safe):
 )
 def test_nothing_moves_where_position_may_be_the_answer(shape, task):
     assert default_augmentation(shape, task, mirror_safe=True) == Augmentation()
+
+
+def test_turns_and_zooms_cover_their_range_and_no_more():
+    x = torch.zeros(400, 1, 41, 61)
+    x[:, :, 19:22, 39:42] = 1  # 10 pixels right of the centre
+    ink = augment(x, Augmentation(rotate=30, zoom=1.5), draws())[:, 0]
+    right = (ink.sum(1) * torch.arange(-30, 31)).sum(1) / ink.sum((1, 2))
+    down = (ink.sum(2) * torch.arange(-20, 21)).sum(1) / ink.sum((1, 2))
+    degrees, zoom = torch.atan2(down, right).rad2deg(), torch.hypot(down, right) / 10
+    assert [degrees.min(), degrees.max()] == pytest.approx([-30, 30], abs=1)
+    assert [zoom.min(), zoom.max()] == pytest.approx([1 / 1.5, 1.5], abs=0.03)
+
+
+@pytest.mark.parametrize("spatial", [(20,), (12, 16), (6, 7, 8)])
+def test_erasing_sets_one_patch_to_the_mean(spatial):
+    x = torch.randn(200, 2, *spatial, generator=draws())
+    erased = augment(x, Augmentation(erase=3), draws())
+    changed = (erased != x)[:, 0].flatten(1)
+    assert changed.sum(1).max() == 3 ** len(spatial) and changed.any(1).all()
+    means = x.flatten(2).mean(2)[:, :1].expand_as(changed)
+    assert torch.allclose(erased[:, 0].flatten(1)[changed], means[changed], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("changes", "shape", "message"),
+    [
+        ({"rotat": 10}, (1, 8, 8), "Did you mean 'rotate'"),
+        ({"rotate": 360}, (1, 8, 8), "from 0 to 180"),
+        ({"zoom": float("nan")}, (1, 8, 8), "from 1 to 4"),
+        ({"shift": 1.5}, (1, 8, 8), "whole number"),
+        ({"mirror": "no"}, (1, 8, 8), "true or false"),
+        ({"rotate": 10}, (1, 8), "take images"),
+    ],
+)
+def test_bad_changes_are_refused(changes, shape, message):
+    with pytest.raises(CapsnetError, match=message):
+        Augmentation().changed(changes, shape)

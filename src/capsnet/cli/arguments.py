@@ -22,9 +22,7 @@ _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 def keywords(options: object) -> dict[str, Any]:
     """An options dataclass as the keywords of its command's function."""
     fields = {} if options is None else dict(vars(options))
-    if "model_options" in fields:
-        fields["model_options"] = _typed(fields["model_options"])
-    return fields
+    return {name: _typed(each) if isinstance(each, dict) else each for name, each in fields.items()}
 
 
 def _typed(text: Any) -> Any:

@@ -28,6 +28,8 @@ class TrainOptions(DataOptions):
     """The peak of the learning rate."""
     augment: bool = True
     """Change the training samples at random, in ways that keep their labels."""
+    augmentation: dict[str, Any] = field(default_factory=dict)
+    """Changes to the recipe's shift, mirror, rotate, zoom or erase: --augmentation.rotate=180."""
     routing: str | None = None
     """The routing algorithm of a capsule model."""
     iterations: int | None = None

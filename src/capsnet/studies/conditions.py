@@ -7,9 +7,9 @@ from typing import Any
 
 from torch import Tensor
 
+from capsnet.data.warping import warp
 from capsnet.models.transformations import transformation
 from capsnet.nn.poses import PoseSpace
-from capsnet.training.pairs import warp
 
 UNCHANGED = "unchanged"
 ANGLES = (-90, -45, -20, 0, 20, 45, 90, 135, 180)

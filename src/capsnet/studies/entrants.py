@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
+from capsnet.data.augment import Augmentation
 from capsnet.errors import CapsnetError, unknown_name
 from capsnet.models import learns_labels, list_models, model_options
 from capsnet.options.compare import CompareOptions
@@ -15,6 +16,7 @@ MNIST_MODELS = "capsnet,cnn"
 DEFAULT_MODELS = "compact-capsnet,compact-capsnet:uniform,cnn"
 SHARED_OPTIONS = vars(CompareOptions()).keys() & vars(TrainOptions()).keys() - {"out"}
 RECIPE_OPTIONS = ("batch_size", "learning_rate", "augment")
+AUGMENTATIONS = tuple(vars(Augmentation()))
 NAMED_MODEL_OPTIONS = ("routing", "iterations", "backbone")
 
 
@@ -31,7 +33,7 @@ class Entrant:
 
     @property
     def description(self) -> str:
-        if changes := self.options.all_model_options():
+        if changes := self.options.all_model_options() | self.options.augmentation:
             listed = ", ".join(f"{name}={value}" for name, value in changes.items())
             return f"{self.options.model} with {listed}"
         return list_models()[self.options.model].rstrip(".")
@@ -87,14 +89,17 @@ def _parse(name: str, shared: CompareOptions) -> TrainOptions:
         )
     own = model_options(model)
     chosen = {option: getattr(shared, option) for option in SHARED_OPTIONS}
-    chosen |= {"backbone": shared.backbone if "backbone" in own else None, "model_options": {}}
+    chosen |= {"backbone": shared.backbone if "backbone" in own else None}
+    chosen |= {"model_options": {}, "augmentation": {}}
     for change in changes:
         option, text = change.split("=", 1) if "=" in change else ("routing", change)
         option = option.replace("-", "_")
-        if option not in (*own, *RECIPE_OPTIONS):
-            raise unknown_name(f"option of {model}", option, (*own, *RECIPE_OPTIONS))
-        named = option in (*RECIPE_OPTIONS, *NAMED_MODEL_OPTIONS)
-        (chosen if named else chosen["model_options"])[option] = _value(text)
+        if option not in (known := (*own, *RECIPE_OPTIONS, *AUGMENTATIONS)):
+            raise unknown_name(f"option of {model}", option, known)
+        if option in (*RECIPE_OPTIONS, *NAMED_MODEL_OPTIONS):
+            chosen[option] = _value(text)
+        else:
+            chosen["model_options" if option in own else "augmentation"][option] = _value(text)
     if not isinstance(chosen.get("augment", True), bool):
         raise CapsnetError(f"Expected augment=true or augment=false, got {name!r}.")
     return TrainOptions(model=model, **chosen)

@@ -52,7 +52,7 @@ def train_command(data: Any, options: TrainOptions) -> str:
     words = ["capsnet", "train", f"./{path}" if path.startswith("-") else path]
     for name, value in chosen.items():
         flag = name.replace("_", "-")
-        if name == "model_options":
+        if isinstance(value, dict):
             words += [f"--{flag}.{option}={_text(each)}" for option, each in value.items()]
         elif value is False:
             words.append(f"--no-{flag}")

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from capsnet.data import Dataset, Scaling, render_solids
+from capsnet.data.warping import warp
 from capsnet.errors import CapsnetError
 from capsnet.models.transformations import DRAWS, Ranges
 from capsnet.nn.poses import PoseSpace
@@ -85,18 +85,3 @@ class PairMaker:
         """[B, DRAWS] in 0..1 from each sample's hash, so that scores depend on no order or seed."""
         words = np.frombuffer(self.dataset.digests[indices].tobytes(), "<u2")
         return torch.from_numpy((words.reshape(-1, DRAWS) + np.float32(0.5)) / 2**16)
-
-
-def warp(x: Tensor, axes: Tensor, place: Tensor) -> Tensor:
-    """Move each point p of the images `x`, in pixels from the centre, to `axes p + place`.
-
-    Values are interpolated linearly, and edges are repeated.
-    """
-    count, _, height, width = x.shape
-    inverse = torch.linalg.inv(axes) if axes.shape[2] else torch.eye(2).expand(count, 2, 2)
-    back = torch.cat([inverse, -inverse @ place[..., None]], 2)
-    back = back / torch.tensor([[width / 2], [height / 2]])
-    rows, columns = (torch.arange(side) - (side - 1) / 2 for side in (height, width))
-    points = torch.stack([*torch.meshgrid(columns, rows, indexing="xy"), torch.ones(height, width)])
-    grid = (back.flatten(0, 1) @ points.flatten(1)).view(count, 2, height, width)
-    return F.grid_sample(x, grid.permute(0, 2, 3, 1), padding_mode="border", align_corners=False)

@@ -82,12 +82,13 @@ def make_plan(dataset: Dataset, split: Split, options: TrainOptions) -> Plan:
     recipe = model.recipe(DataFacts(samples=len(split.train), mirror_safe=dataset.mirror_safe))
     if margin := dataset.decoding.margin:  # a shift by up to the margin is a random crop
         recipe = replace(recipe, augmentation=replace(recipe.augmentation, shift=margin))
+    usual = recipe.augmentation if options.augment else Augmentation()
     recipe = replace(
         recipe,
         epochs=int(options.epochs or recipe.epochs),
         batch_size=int(options.batch_size or recipe.batch_size),
         learning_rate=float(options.learning_rate or recipe.learning_rate),
-        augmentation=recipe.augmentation if options.augment else Augmentation(),
+        augmentation=usual.changed(options.augmentation, dataset.input_shape),
     )
     normalises = any(isinstance(module, _BatchNorm) for module in model.modules())
     if normalises and min(recipe.batch_size, len(split.train)) < 2:
