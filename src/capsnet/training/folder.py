@@ -23,6 +23,7 @@ from capsnet.inference.tensor_file import (
     write_file,
     write_tensors,
 )
+from capsnet.training.plan import default_settings
 from capsnet.training.state import CHECKPOINTS
 
 SETTINGS_FILE = "run.json"
@@ -118,7 +119,8 @@ def check_folder(folder: Path, settings: dict[str, Any]) -> bool:
     refuse_foreign(folder, SETTINGS_FILE)
     if not (folder / SETTINGS_FILE).exists():
         return False
-    changed = differences(read_json(folder / SETTINGS_FILE).get("settings", {}), settings)
+    stored = read_json(folder / SETTINGS_FILE).get("settings", {})
+    changed = differences(_completed(stored, default_settings(settings["model"])), settings)
     results = [(folder / name).exists() for name in (MODEL_FILE, PREDICTIONS_FILE, METRICS_FILE)]
     # A run that stopped before its first checkpoint has nothing to lose.
     if changed and (any(results) or any(folder.glob(CHECKPOINTS))):
@@ -129,6 +131,12 @@ def check_folder(folder: Path, settings: dict[str, Any]) -> bool:
     if all(results):
         read_tensors(folder / MODEL_FILE, "model")  # A damaged model is no finished run.
     return all(results)
+
+
+def _completed(stored: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    """A setting that did not yet exist when the run began had, in effect, its default."""
+    tables = [name for name in ("augmentation", "model_options") if name in stored]
+    return defaults | stored | {name: defaults[name] | stored[name] for name in tables}
 
 
 def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:

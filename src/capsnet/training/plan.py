@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import MISSING, asdict, dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from capsnet.data.augment import Augmentation
 from capsnet.errors import CapsnetError
 from capsnet.inference.devices import choose_device, has_bfloat16
 from capsnet.inference.model_file import outline
-from capsnet.models import DataFacts, ModelConfig, Recipe, configure
+from capsnet.models import DataFacts, ModelConfig, Recipe, configure, model_options
 from capsnet.models.transforming_autoencoder import TransformingAutoencoder
 from capsnet.options.training import TrainOptions
 from capsnet.training.pairs import require_pairs
@@ -62,6 +62,18 @@ class Plan:
             **asdict(self.recipe),
         }
         return json.loads(json.dumps(settings))
+
+
+def default_settings(model: str) -> dict[str, Any]:
+    """Those of `Plan.settings` that have a default."""
+    unset: dict[str, Any] = {
+        each.name: None
+        for each in fields(Recipe)
+        if each.default is MISSING and each.default_factory is MISSING
+    }
+    return json.loads(
+        json.dumps({"model_options": model_options(model), **asdict(Recipe(**unset))})
+    )
 
 
 def make_plan(dataset: Dataset, split: Split, options: TrainOptions) -> Plan:
