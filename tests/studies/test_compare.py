@@ -16,7 +16,7 @@ from capsnet.studies import trial
 from capsnet.studies.entrants import choose_entrants, routing_controls
 from capsnet.studies.protocol import choose_protocol
 from capsnet.studies.shipping import train_command
-from capsnet.training import memory
+from capsnet.training import jobs, memory
 
 CAPSNET = "capsnet:channels=4:primary_types=2"
 CNNS = "cnn:width=4,cnn:width=8"
@@ -127,7 +127,7 @@ def test_the_model_to_ship_ignores_test_labels(tmp_path):
 
 
 def test_it_resumes_and_never_overwrites(tmp_path, monkeypatch):
-    whole, real_fit = capsnet.compare(vectors(), out=tmp_path / "whole", **QUICK), trial.fit
+    whole, real_fit = capsnet.compare(vectors(), out=tmp_path / "whole", **QUICK), jobs.fit
 
     def stop_at_the_second(dataset, split, options, out):
         if options.model_options["width"] == 8:
@@ -135,7 +135,7 @@ def test_it_resumes_and_never_overwrites(tmp_path, monkeypatch):
         return real_fit(dataset, split, options, out)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(trial, "fit", stop_at_the_second)
+        patch.setattr(jobs, "fit", stop_at_the_second)
         capsnet.compare(vectors(), out=tmp_path / "parts", **QUICK)
     (first,) = tmp_path.glob("parts/runs/*/*/model.safetensors")
     written = first.stat().st_mtime_ns

@@ -12,7 +12,7 @@ from capsnet.inference import Predictions
 from capsnet.models import create_model
 from capsnet.studies.entrants import Entrant
 from capsnet.studies.protocol import Protocol
-from capsnet.training import Run, check_run, fit
+from capsnet.training import Job, Run, check_run, fit_all
 from capsnet.training.folder import (
     claim_folder,
     differences,
@@ -20,7 +20,6 @@ from capsnet.training.folder import (
     refuse_foreign,
     write_json,
 )
-from capsnet.training.progress import say
 
 SETTINGS_FILE = "compare.json"
 
@@ -64,13 +63,16 @@ class Trial:
 
     def train(self) -> None:
         protocol = self.protocol
-        jobs = list(product(range(protocol.seeds), range(len(protocol.splits)), self.entrants))
-        for number, (repeat, fold, entrant) in enumerate(jobs, start=1):
-            options = replace(entrant.options, seed=protocol.run_seed(repeat, fold))
-            folder = self.run(entrant, repeat, fold).folder
-            if not options.quiet:
-                say(f"Run {number} of {len(jobs)}: {entrant.name}, {folder.name}")
-            fit(protocol.dataset, protocol.splits[fold], options, folder)
+        runs = product(range(protocol.seeds), enumerate(protocol.splits), self.entrants)
+        fit_all(
+            Job(
+                protocol.dataset,
+                split,
+                replace(entrant.options, seed=protocol.run_seed(repeat, fold)),
+                self.run(entrant, repeat, fold).folder,
+            )
+            for repeat, (fold, split), entrant in runs
+        )
 
     def settings(self) -> dict[str, Any]:
         """What must be the same to resume. Each run also checks its own model and recipe."""

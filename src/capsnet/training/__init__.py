@@ -2,12 +2,15 @@
 
 from capsnet.training.evaluation import evaluate
 from capsnet.training.folder import Run
+from capsnet.training.jobs import Job, fit_all
 from capsnet.training.plan import default_recipe
 from capsnet.training.runs import check_run, fit, read_data, train
 from capsnet.training.task import Task
 from capsnet.training.tasks import create_task
+from capsnet.training.team import together
 
 __all__ = [
+    "Job",
     "Run",
     "Task",
     "check_run",
@@ -15,6 +18,8 @@ __all__ = [
     "default_recipe",
     "evaluate",
     "fit",
+    "fit_all",
     "read_data",
+    "together",
     "train",
 ]

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 
 import rich.console
@@ -13,9 +14,23 @@ from capsnet.text import printable
 
 SECONDS_BETWEEN_LINES = 10.0
 
+_speaks = ContextVar("speaks", default=True)
+
+
+@contextmanager
+def speaking(aloud: bool) -> Iterator[None]:
+    """Of processes that do the same work, one speaks for all."""
+    token = _speaks.set(aloud)
+    try:
+        yield
+    finally:
+        _speaks.reset(token)
+
 
 def say(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+    if _speaks.get():
+        # In one write, so that the lines of several processes do not mix.
+        print(f"{printable(text)}\n", end="", file=sys.stderr, flush=True)
 
 
 def warn(text: str) -> None:
