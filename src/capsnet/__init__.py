@@ -7,7 +7,7 @@ from capsnet.errors import CapsnetError
 
 if TYPE_CHECKING:
     from capsnet import nn, routing
-    from capsnet.inference import load, predict, redraw
+    from capsnet.inference import export, load, predict, redraw
     from capsnet.models import create_loss, create_model, list_models
     from capsnet.studies import bench, compare, study
     from capsnet.training import evaluate, train
@@ -19,6 +19,7 @@ _HOMES = {
     "create_loss": "models",
     "create_model": "models",
     "evaluate": "training",
+    "export": "inference",
     "list_models": "models",
     "load": "inference",
     "predict": "inference",
@@ -35,6 +36,7 @@ __all__ = [
     "create_loss",
     "create_model",
     "evaluate",
+    "export",
     "list_models",
     "load",
     "nn",

@@ -104,7 +104,10 @@ class Decoding:
 
     def to_tensor(self, stored: np.ndarray) -> Tensor:
         """Stored samples as float32, with their margin."""
-        x = torch.from_numpy(stored.astype(np.float32, order="C", copy=False))
+        return self.normalise(torch.from_numpy(stored.astype(np.float32, order="C", copy=False)))
+
+    def normalise(self, x: Tensor) -> Tensor:
+        """As `to_tensor`, for stored values that are already in a float32 tensor."""
         x = x if self.bit_depth is None else x / WHITE[self.bit_depth]
         return F.layer_norm(x, x.shape[2:], eps=1e-8) if self.standardises else x
 

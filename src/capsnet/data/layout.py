@@ -59,8 +59,19 @@ def arrange(x: np.ndarray, layout: str) -> np.ndarray:
     """A view of the batch `x` [N, *layout] as [N, C, *spatial] or [N, F]."""
     if x.ndim == 1:
         return x[:, None]
-    x = x.transpose(0, *(1 + layout.index(axis) for axis in _sorted(layout)))
+    x = x.transpose(axis_order(layout))
     return x if {"C", "F"} & set(layout) else x[:, None]
+
+
+def axis_order(layout: str) -> tuple[int, ...]:
+    """The permutation that puts a batch [N, *layout] in the standard order."""
+    return (0, *(1 + layout.index(axis) for axis in _sorted(layout)))
+
+
+def disarrange(x: np.ndarray, layout: str) -> np.ndarray:
+    """The inverse of `arrange`."""
+    x = x if x.ndim == 1 + len(layout) else x[:, 0]
+    return x.transpose(np.argsort(axis_order(layout)))
 
 
 def arranged_shape(shape: tuple[int, ...], layout: str) -> tuple[int, ...]:

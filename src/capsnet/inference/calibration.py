@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from capsnet.options.data import TaskName
@@ -20,13 +19,16 @@ class Calibration:
 
     def decode(self, task: TaskName, logits: Tensor) -> tuple[np.ndarray | None, np.ndarray]:
         """Probabilities, and the answers laid out like a data set's targets."""
-        scale, offset, weights = torch.tensor(
-            [self.scale, self.offset, self.weights], dtype=torch.float64
-        )
-        values = logits.double() * scale + offset
+        probabilities, answers = self.apply(task, logits.double())
+        return None if probabilities is None else probabilities.numpy(), answers.numpy()
+
+    def apply(self, task: TaskName, logits: Tensor) -> tuple[Tensor | None, Tensor]:
+        """As `decode`, in tensors and at the precision of `logits`."""
+        scale, offset, weights = map(logits.new_tensor, (self.scale, self.offset, self.weights))
+        values = logits * scale + offset
         if task == "regression":
-            return None, values.numpy()
+            return None, values
         weighted = values + weights.log()
         if task == "multi-label":
-            return values.sigmoid().numpy(), (weighted > 0).float().numpy()
-        return values.softmax(1).numpy(), weighted.argmax(1).numpy()
+            return values.sigmoid(), (weighted > 0).float()
+        return values.softmax(1), weighted.argmax(1)
