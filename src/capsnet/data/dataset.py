@@ -73,6 +73,8 @@ class Dataset:
     """Whether a left-right flip is known to keep every label."""
     notes: Sequence[str] = ()
     """What was decided or left out while reading."""
+    path: str | None = None
+    """The absolute path that it was read from, if any."""
 
     def __len__(self) -> int:
         return len(self.x)

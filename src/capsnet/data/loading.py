@@ -1,6 +1,7 @@
 """The one way in for every kind of data."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -54,7 +55,9 @@ def load_dataset(
     elif source in STEREO:
         dataset = load_stereo(source, options, decoding)
     else:
-        dataset = _load_path(Path(source).expanduser(), options, decoding, default_size)
+        path = Path(source).expanduser()
+        dataset = _load_path(path, options, decoding, default_size)
+        dataset = replace(dataset, path=str(path.absolute()))
     if decoding is None:
         _require_learnable(dataset)
         check_given_split(dataset)

@@ -35,14 +35,11 @@ def evaluate(model: ModelSource, data: Any, **options: Any) -> dict[str, Any]:
     """
     chosen = parse_options(EvalOptions, options)
     predictor = as_predictor(model, chosen.device)
-    dataset = _read_as_trained(predictor, data, chosen)
+    dataset = read_as_trained(predictor, data, chosen)
     say(dataset.describe())
     split, indices = "all", np.arange(len(dataset))
-    if chosen.split == "test" and (held_out := _held_out(predictor, dataset)) is not None:
-        split, indices = "test", held_out
-    elif chosen.split == "test":
-        seen = None if isinstance(model, Predictor) else read_seen(Path(model))
-        split, indices = _new_samples(predictor, dataset, seen)
+    if chosen.split == "test":
+        split, indices = choose_test_samples(model, predictor, dataset)
     if isinstance(predictor, PosePredictor):
         maker = PairMaker(dataset, predictor.model.space, predictor.scaling)
         size = chosen.batch_size or predictor.batch_size
@@ -51,6 +48,16 @@ def evaluate(model: ModelSource, data: Any, **options: Any) -> dict[str, Any]:
         targets = as_model_targets(predictor.labels, dataset, indices)
         metrics = score(targets, predictor.predict_dataset(dataset, indices, chosen.batch_size))
     return {"split": split, "samples": len(indices), **metrics}
+
+
+def choose_test_samples(
+    model: ModelSource, predictor: Predictor, dataset: Dataset
+) -> tuple[str, np.ndarray]:
+    """The samples that test `model` fairly, after a word for which they are."""
+    if (indices := held_out(predictor, dataset)) is not None:
+        return "test", indices
+    seen = None if isinstance(model, Predictor) else read_seen(Path(model))
+    return _new_samples(predictor, dataset, seen)
 
 
 def describe_origin(dataset: Dataset, split: Split, options: DataOptions) -> dict[str, Any]:
@@ -72,7 +79,7 @@ def _by_content(dataset: Dataset) -> tuple[np.ndarray, str]:
     return order, hashlib.sha256(dataset.digests[order].tobytes()).hexdigest()
 
 
-def _read_as_trained(predictor: Predictor, data: Any, options: EvalOptions) -> Dataset:
+def read_as_trained(predictor: Predictor, data: Any, options: EvalOptions) -> Dataset:
     target = options.target or predictor.origin.get("target")
     reading = DataOptions(task=predictor.model.config.task, layout=options.layout, target=target)
     if group := predictor.origin.get("group"):
@@ -82,7 +89,7 @@ def _read_as_trained(predictor: Predictor, data: Any, options: EvalOptions) -> D
     return load_dataset(data, reading, decoding=predictor.decoding)
 
 
-def _held_out(predictor: Predictor, dataset: Dataset) -> np.ndarray | None:
+def held_out(predictor: Predictor, dataset: Dataset) -> np.ndarray | None:
     """The run's own test samples, if this is the data that it had."""
     origin, samples = predictor.origin, len(dataset)
     order, fingerprint = _by_content(dataset)

@@ -106,7 +106,7 @@ def fit(dataset: Dataset, split: Split, options: TrainOptions, out: Path) -> Run
     with claim_folder(folder, SETTINGS_FILE):
         # Another process may have come and gone since the first look.
         if not check_folder(folder, settings):
-            write_json(folder / SETTINGS_FILE, {"settings": settings})
+            write_json(folder / SETTINGS_FILE, {"settings": settings, "data_path": dataset.path})
             task = _task_of(plan)
             state = run_loop(plan, task, folder, options.quiet)
             with deferred_interrupts() as interrupted:
