@@ -6,6 +6,7 @@ import torch
 
 import capsnet
 from capsnet.cli import main
+from capsnet.data.subsets import on_canvas
 from capsnet.errors import CapsnetError
 from capsnet.models.transforming_autoencoder import PRESETS
 from capsnet.studies import list_studies, pose_pictures, pose_probes
@@ -67,7 +68,7 @@ def test_finished_runs_are_reused_and_other_settings_refused(studied, monkeypatc
 def test_affine_mnist_keeps_the_ink_inside_and_large_shifts_are_large(studied):
     digits = capsnet.data.load_dataset("mnist-5k")
     predictor = capsnet.load(studied.folder / "runs/affine")
-    probe = pose_probes.Probe("", predictor, pose_probes.on_canvas(digits, 40), np.arange(200))
+    probe = pose_probes.Probe("", lambda: predictor, on_canvas(digits, 40), np.arange(200))
     changes = probe.affine_mnist()
     source, target, _ = probe.maker.pairs(probe.test, changes)
     ink = target.sum((1, 2, 3)) / source.sum((1, 2, 3))
@@ -77,10 +78,10 @@ def test_affine_mnist_keeps_the_ink_inside_and_large_shifts_are_large(studied):
 
 
 def test_the_joint_shift_error_weights_capsules_by_both_presences(studied):
-    digits = pose_probes.on_canvas(capsnet.data.load_dataset("mnist-5k"), 40)
+    digits = on_canvas(capsnet.data.load_dataset("mnist-5k"), 40)
     predictor = capsnet.load(studied.folder / "runs/one-level")
     probe, x = (
-        pose_probes.Probe("", predictor, digits, np.arange(130)),
+        pose_probes.Probe("", lambda: predictor, digits, np.arange(130)),
         digits.batch(np.arange(130)),
     )
     (first, before), (second, after) = map(predictor.model.encode, (x, x.roll(4, 3)))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
-from capsnet.errors import unknown_name
+from capsnet.errors import require_positive, unknown_name
 from capsnet.options.training import TrainOptions
 
 Budget = Literal["quick", "standard", "paper"]
@@ -20,6 +20,8 @@ class StudyOptions:
     """The folder for report.html and results.json. By default runs/study-NAME-BUDGET."""
     seed: int = 0
     """Decides the splits and the training runs."""
+    seeds: int | None = None
+    """How many times each model is trained. By default the study and its budget decide."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:1 or mps."""
     quiet: bool = False
@@ -29,3 +31,5 @@ class StudyOptions:
         if self.budget not in get_args(Budget):
             raise unknown_name("budget", self.budget, get_args(Budget))
         TrainOptions(seed=self.seed)  # which checks it
+        if self.seeds is not None:
+            require_positive(seeds=self.seeds)

@@ -70,12 +70,16 @@ def format_range(row: Row, metric: dict[str, Any], sign: str = "") -> str:
     return "no interval" if MISSING in (low, high) else f"{low} to {high}"
 
 
+def format_duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
+
+
 def format_costs(model: dict[str, Any]) -> dict[str, str]:
     """What one run of a model cost, by heading."""
-    seconds, memory = model["train_seconds"], model["peak_memory_mb"]
+    memory = model["peak_memory_mb"]
     return {
         "Parameters": f"{model['parameters']:,}",
-        "Training time": f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min",
+        "Training time": format_duration(model["train_seconds"]),
         "Peak memory": MISSING if memory is None else f"{memory:,.0f} MB",
     }
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from capsnet.data.warping import warp
-from capsnet.models.transformations import transformation
+from capsnet.models.transformations import DRAWS, Ranges, transformation
 from capsnet.nn.poses import PoseSpace
 
 UNCHANGED = "unchanged"
@@ -63,6 +64,31 @@ def scale(factor: float, x: Tensor) -> Tensor:
 
 def shift(pixels: float, x: Tensor) -> Tensor:
     return _moved(x, shift=(pixels, 0))
+
+
+def affine(generator: torch.Generator, x: Tensor) -> Tensor:
+    """Affine MNIST: each image turned, sheared, stretched and moved by its own draw."""
+    space, draws = PoseSpace("affine"), torch.rand(len(x), DRAWS, generator=generator)
+    axes = space.split(Ranges(shift=0).draw(space, draws))[0]
+    return warp(x, axes, place_inside(x, axes, draws[:, :2]))
+
+
+def place_inside(x: Tensor, axes: Tensor, draws: Tensor) -> Tensor:
+    """Shifts [B, 2] that keep the ink in the square images after `axes`, from `draws` in 0..1."""
+    line = torch.arange(x.shape[-1]) - (x.shape[-1] - 1) / 2
+    points = torch.stack(torch.meshgrid(line, line, indexing="xy")).flatten(1)
+    moved, blank = axes @ points, x.flatten(2) <= 0
+    low = line[0] - moved.masked_fill(blank, torch.inf).amin(2)
+    high = line[-1] - moved.masked_fill(blank, -torch.inf).amax(2)
+    return low.lerp(high, draws)
+
+
+def swap_quadrants(side: int, x: Tensor) -> Tensor:
+    """In the central square of `side` pixels, each quadrant trades places with its opposite."""
+    box = (..., *(slice((size - side) // 2, (size + side) // 2) for size in x.shape[2:]))
+    swapped = x.clone()
+    swapped[box] = x[box].roll((side // 2, side // 2), (2, 3))
+    return swapped
 
 
 def _moved(x: Tensor, **amounts: Any) -> Tensor:

@@ -25,7 +25,7 @@ class Uncertainty:
 
     `importance` is each sample's share in the metric. For one that is a mean over classes,
     `class_groups` counts the groups in each. `perfect` is the metric's best value, and a
-    `fraction` lies between 0 and 1.
+    `fraction` lies between 0 and 1. A `counted` one is a share of samples, as an error rate is.
     """
 
     def __init__(
@@ -36,8 +36,9 @@ class Uncertainty:
         *,
         perfect: float,
         fraction: bool,
+        counted: bool = False,
     ) -> None:
-        self.perfect, self.fraction = perfect, fraction
+        self.perfect, self.fraction, self.counted = perfect, fraction, counted
         shares = np.bincount(groups, importance)
         self.samples = _effective_count(importance)
         # A rare class or a large group leaves few units to estimate the variance from.
@@ -51,11 +52,11 @@ class Uncertainty:
         low, high = value - margin, value + margin
         if math.isnan(value):
             return Interval(value, low, high)
-        if self.perfect == 0:
+        if self.perfect == 0 and not self.counted:
             return Interval(value, max(low, 0), min(high, 1) if self.fraction else high)
         if self.fraction:
             low, high = self._wilson(value, margin)
-        return Interval(value, min(low, value), max(min(high, self.perfect), value))
+        return Interval(value, min(low, value), max(min(high, 1), value))
 
     def difference(self, first: Scores, second: Scores, pairs: int) -> Interval:
         """For `first - second`. The intervals on all `pairs` hold together (Bonferroni)."""

@@ -1,39 +1,55 @@
-"""Running any study: its folder, its training runs and its report."""
+"""What a study works with: its budget, its data and its training runs."""
 
-import pkgutil
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from importlib import import_module
 from math import ceil
 from pathlib import Path
+from statistics import fmean
 from typing import Any, TypeVar
 
-from capsnet.data import Dataset, Split, make_split
-from capsnet.errors import CapsnetError, unknown_name
-from capsnet.inference import Predictor, load
-from capsnet.inference.devices import choose_device
-from capsnet.options import parse_options
+from capsnet.data import Dataset, Split, load_dataset, make_split
+from capsnet.data.subsets import draw_rows, own_split, with_split
+from capsnet.inference import Predictor
+from capsnet.options.compare import CompareOptions
 from capsnet.options.study import StudyOptions
 from capsnet.options.training import TrainOptions
-from capsnet.report import FORMAT_VERSION, write_report
-from capsnet.studies import catalogue
-from capsnet.studies.account import describe_environment
-from capsnet.studies.comparison import Comparison
-from capsnet.training import default_recipe, fit
-from capsnet.training.folder import claim_folder, differences, read_json, write_json
-from capsnet.training.progress import say
+from capsnet.studies.entrants import Entrant, choose_entrants
+from capsnet.studies.trained import Models, Trained
+from capsnet.training import Job, Run, default_recipe, fit_all
 
-SETTINGS_FILE = "study.json"
+NARROW_CAPSNET = {"capsnet": {"channels": 64, "primary_types": 16}}
+"""A quarter of the work, for budgets in which the paper's size would hardly start to learn."""
+VALIDATION_SHARE = 10
 _Choice = TypeVar("_Choice")
+
+
+@dataclass
+class Stopwatch:
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        wall, cpu = time.perf_counter(), time.process_time()
+        try:
+            yield
+        finally:
+            self.seconds += time.perf_counter() - wall
+            self.cpu_seconds += time.process_time() - cpu
 
 
 @dataclass(frozen=True)
 class Lab:
-    """What a study works with. It keeps the report's account of every model that is trained."""
+    """A study declares all its runs, calls `fit`, and then measures them."""
 
     options: StudyOptions
     folder: Path
-    models: list[dict[str, Any]] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    training: Stopwatch = field(default_factory=Stopwatch)
+    jobs: list[Job] = field(default_factory=list)
+    accounts: dict[str, tuple[str, list[Run]]] = field(default_factory=dict)
+    """Each model's description, and all its runs."""
 
     def by_budget(self, quick: _Choice, standard: _Choice, paper: _Choice) -> _Choice:
         return {"quick": quick, "standard": standard, "paper": paper}[self.options.budget]
@@ -41,69 +57,98 @@ class Lab:
     def split(self, dataset: Dataset) -> Split:
         return make_split(dataset, self.options.seed)
 
-    def train(
+    def load(self, source: Any, split: Split | None = None, **most: int | None) -> Dataset:
+        """A data set with a split of its own, cut to the `most` samples in train, val or test."""
+        dataset, seed = load_dataset(source), self.options.seed
+        parts = vars(split or self.split(dataset)).items()
+        drawn = {name: draw_rows(dataset, rows, most.get(name), seed) for name, rows in parts}
+        return with_split(dataset, Split(**drawn))
+
+    def declare(
+        self,
+        data: Dataset,
+        names: Sequence[str],
+        *,
+        epochs: float,
+        seeds: int,
+        samples: int | None = None,
+        tag: str = "",
+        model_options: Mapping[str, Mapping[str, Any]] | None = None,
+        **options: Any,
+    ) -> Models:
+        """Runs on `data` from `load`, for models that are named as in `compare --models`.
+
+        Less than one epoch is one pass over that share of the training split. With `samples`, each
+        seed draws so many, and a tenth as many to validate on. `tag` tells a model's runs apart.
+        """
+        whole, first, models = own_split(data), self.options.seed, {}
+        count = samples or (ceil(epochs * len(whole.train)) if epochs < 1 else None)
+        held_out = samples and max(samples // VALIDATION_SHARE, len(data.labels))
+        for entrant in choose_entrants(data, CompareOptions(models=",".join(names))):
+            own = {**(model_options or {}).get(entrant.options.model, {})}
+            own |= entrant.options.model_options
+            chosen = replace(entrant.options, model_options=own, **options)
+            jobs = []
+            for seed in range(first, first + (self.options.seeds or seeds)):
+                train = draw_rows(data, whole.train, count, seed)
+                split = Split(train, draw_rows(data, whole.val, held_out, seed), whole.test)
+                folder = "-".join(filter(None, [tag, entrant.slug, f"seed{seed}"]))
+                run = replace(chosen, seed=seed, epochs=max(round(epochs), 1))
+                jobs.append(Job(data, split, run, Path(folder)))
+            description = Entrant(entrant.name, chosen).description
+            models[entrant.name] = self._enter(entrant.name, description, jobs)
+        return models
+
+    def declare_one(
         self, name: str, description: str, dataset: Dataset, effort: float = 1, **options: Any
-    ) -> Predictor:
-        """Train, resume or reuse the run `name`, for `effort` times its recipe's epochs."""
-        own, split = self.options, self.split(dataset)
-        chosen = TrainOptions(seed=own.seed, device=own.device, quiet=own.quiet, **options)
+    ) -> Trained:
+        """The single run `name`, on any data set, for `effort` times its recipe's epochs."""
+        split, chosen = self.split(dataset), TrainOptions(seed=self.options.seed, **options)
         epochs = ceil(default_recipe(dataset, split, chosen).epochs * effort)
-        if not own.quiet:
-            say(f"Run {len(self.models) + 1}: {name}. {description}.")
-        run = fit(dataset, split, replace(chosen, epochs=epochs), self.folder / "runs" / name)
-        costs = {key: run.metrics[key] for key in ("parameters", "train_seconds", "peak_memory_mb")}
-        self.models.append(
-            {"name": name, "description": description, "runs": [f"runs/{name}"]} | costs
-        )
-        self.warnings.extend(f"{name}: {warning}" for warning in run.metrics["warnings"])
-        return load(run.folder, own.device)
+        job = Job(dataset, split, replace(chosen, epochs=epochs), Path(name))
+        return self._enter(name, description, [job])
 
+    def fit(self) -> None:
+        """Train, resume or reuse all the runs that are declared. torchrun shares them out."""
+        with self.training.running():
+            fit_all(self.jobs)
+        self.jobs.clear()
 
-def list_studies() -> dict[str, str]:
-    """Each study's name, with a line on what it tests."""
-    return {name: (_import(name).__doc__ or "").split("\n")[0] for name in _names()}
+    def train(self, *run: Any, **options: Any) -> Predictor:
+        """`declare_one` and `fit` at once."""
+        trained = self.declare_one(*run, **options)
+        self.fit()
+        return next(trained.predictors())
 
+    def describe_models(self) -> list[dict[str, Any]]:
+        """The `models` of results.json."""
+        return [
+            {
+                "name": name,
+                "description": description,
+                "runs": [run.folder.relative_to(self.folder).as_posix() for run in runs],
+                "parameters": runs[0].metrics["parameters"],
+                "train_seconds": fmean(run.metrics["train_seconds"] for run in runs),
+                "peak_memory_mb": fmean(run.metrics["peak_memory_mb"] for run in runs),
+            }
+            for name, (description, runs) in self.accounts.items()
+        ]
 
-def study(name: str, **options: Any) -> Comparison:
-    """Run the study `name`, and write its report.html and results.json.
+    def warnings(self) -> list[str]:
+        """The health warnings of each model's first ailing run."""
+        found = []
+        for _, runs in self.accounts.values():
+            ailing = [run for run in runs if run.metrics["warnings"]]
+            more = f" (and {len(ailing) - 1} more)" * (len(ailing) > 1)
+            for run in ailing[:1]:
+                found += [f"{run.folder.name}{more}: {text}" for text in run.metrics["warnings"]]
+        return found
 
-    The options are the fields of `StudyOptions`. The same call again resumes, and reuses runs.
-    """
-    chosen = parse_options(StudyOptions, options)
-    if name not in _names():
-        raise unknown_name("study", name, _names())
-    device = choose_device(chosen.device)
-    seed = f"-seed{chosen.seed}" if chosen.seed else ""
-    folder = Path(chosen.out or f"runs/study-{name}-{chosen.budget}{seed}")
-    settings = {"study": name, "budget": chosen.budget, "seed": int(chosen.seed)}
-    with claim_folder(folder, SETTINGS_FILE):
-        _refuse_other_settings(folder, settings)
-        write_json(folder / SETTINGS_FILE, {"settings": settings})
-        lab = Lab(chosen, folder)
-        found = _import(name).run(lab)
-        results = {"format_version": FORMAT_VERSION, "settings": settings, "models": lab.models}
-        results |= found | {
-            "facts": {"Budget": chosen.budget, "Seed": chosen.seed, **found.get("facts", {})},
-            "warnings": [*found.get("warnings", []), *lab.warnings],
-            "environment": describe_environment(str(device)),
-        }
-        return Comparison(folder, write_report(results, folder))
-
-
-def _refuse_other_settings(folder: Path, settings: dict[str, Any]) -> None:
-    # A study that stopped before its first checkpoint has nothing to lose.
-    if not any(folder.glob("runs/*/*.safetensors")):
-        return
-    if changed := differences(read_json(folder / SETTINGS_FILE).get("settings", {}), settings):
-        raise CapsnetError(
-            f"{folder} holds a study with other settings: {'; '.join(changed)}. "
-            "Choose another folder with --out, or delete this one to start again."
-        )
-
-
-def _names() -> list[str]:
-    return [each.name.replace("_", "-") for each in pkgutil.iter_modules(catalogue.__path__)]
-
-
-def _import(name: str) -> Any:
-    return import_module(f"{catalogue.__name__}.{name.replace('-', '_')}")
+    def _enter(self, name: str, description: str, jobs: list[Job]) -> Trained:
+        own, runs = self.options, []
+        for dataset, split, options, folder in jobs:
+            options = replace(options, device=own.device, quiet=own.quiet)
+            self.jobs.append(Job(dataset, split, options, self.folder / "runs" / folder))
+            runs.append(Run(self.jobs[-1].out))
+        self.accounts.setdefault(name, (description, []))[1].extend(runs)
+        return Trained(runs, own.device)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from capsnet.data import Dataset
 from capsnet.report.results import Row
+from capsnet.studies.conditions import place_inside
 from capsnet.studies.resampling import RESAMPLES
 from capsnet.training.pair_metrics import Errors, measure_pairs, summarise
 from capsnet.training.pairs import PairMaker
@@ -47,9 +48,13 @@ class Probe:
     """A trained model with the images that it never saw."""
 
     name: str
-    predictor: Any
+    load: Callable[[], Any]
     dataset: Dataset
     test: np.ndarray
+
+    @cached_property
+    def predictor(self) -> Any:
+        return self.load()
 
     @property
     def model(self) -> Any:
@@ -94,15 +99,11 @@ class Probe:
 
     def affine_mnist(self) -> Tensor:
         """`changes`, with shifts drawn evenly from all that keep the ink inside the image."""
-        space, side = self.model.space, self.dataset.input_shape[-1]
-        axes, _, light = space.split(self.changes)
-        line = torch.arange(side) - (side - 1) / 2
-        points = torch.stack(torch.meshgrid(line, line, indexing="xy")).flatten(1)
-        ink = self.maker.view(self.test).flatten(2) > 0
-        moved = (axes @ points).masked_fill_(~ink, torch.nan)
-        low = line[0] - moved.nan_to_num(math.inf).amin(2)
-        high = line[-1] - moved.nan_to_num(-math.inf).amax(2)
-        return space.join(axes, low.lerp(high, self.maker.fixed_draws(self.test)[:, :2]), light)
+        axes, _, light = self.model.space.split(self.changes)
+        draws = self.maker.fixed_draws(self.test)[:, :2]
+        return self.model.space.join(
+            axes, place_inside(self.maker.view(self.test), axes, draws), light
+        )
 
     @torch.no_grad()
     def moving_digits(self) -> dict[str, Tensor]:
@@ -153,10 +154,3 @@ def estimates(
         low, high = np.quantile(np.array([each[name] for each in drawn], float), [0.025, 0.975])
         found[name] = {"value": value, "low": low, "high": high}
     return found
-
-
-def on_canvas(dataset: Dataset, side: int) -> Dataset:
-    """Square images in the middle of a larger black one."""
-    margin = (side - dataset.input_shape[-1]) // 2
-    x = np.pad(dataset.x, ((0, 0), (0, 0), (margin, margin), (margin, margin)))
-    return replace(dataset, x=x, decoding=replace(dataset.decoding, shape=x.shape[1:]))

@@ -1,16 +1,16 @@
 """Scoring every model on the same resamples of the test samples, so that differences pair up."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-
-from capsnet.inference import Predictions
 
 RESAMPLES = 1000
 WEIGHTS_AT_ONCE = 10_000_000
 
-Metric = Callable[[np.ndarray, Predictions, np.ndarray], np.ndarray]
+Metric = Callable[[np.ndarray, Any, np.ndarray], np.ndarray]
+"""Of the targets, one seed's predictions and rows of sample weights."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Scores:
 def resample(
     metric: Metric,
     targets: np.ndarray,
-    predictions: Mapping[str, Sequence[Predictions]],
+    predictions: Mapping[str, Iterable[Any]],
     groups: np.ndarray,
     folds: np.ndarray,
 ) -> dict[str, Scores]:

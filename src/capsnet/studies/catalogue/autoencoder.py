@@ -3,6 +3,7 @@
 from typing import Any
 
 from capsnet.data import Dataset, load_dataset
+from capsnet.data.subsets import on_canvas
 from capsnet.inference.model_file import outline
 from capsnet.models import configure
 from capsnet.options.data import DataOptions
@@ -10,7 +11,7 @@ from capsnet.report import Results
 from capsnet.report.results import Row
 from capsnet.studies import pose_pictures as pictures
 from capsnet.studies.lab import Lab
-from capsnet.studies.pose_probes import METRICS, Probe, estimates, on_canvas
+from capsnet.studies.pose_probes import METRICS, Probe, estimates
 
 MODEL = "transforming-autoencoder"
 CANVAS, SMALL_SHIFT, LARGE_SHIFT, AFFINE_SHIFT = 40, 3, 8, 10
@@ -41,21 +42,24 @@ def run(lab: Lab) -> Results:
     digits = load_dataset(lab.by_budget("mnist-5k", "mnist", "mnist"), unlabelled)
     canvas, solids = on_canvas(digits, CANVAS), load_dataset("solids", unlabelled)
 
-    def train(name: str, description: str, data: Dataset, longer: int = 1, **options: Any) -> Probe:
-        trained = lab.train(
+    def declare(
+        name: str, description: str, data: Dataset, longer: int = 1, **options: Any
+    ) -> Probe:
+        trained = lab.declare_one(
             name, description, data, effort * longer, model=MODEL, model_options=options
         )
-        return Probe(name, trained, data, lab.split(data).test)
+        return Probe(name, lambda: next(trained.predictors()), data, lab.split(data).test)
 
-    plain = train("translation", "30 capsules with x and y", digits)
-    affine = train("affine", "3x3 poses on 40x40", canvas, transform="affine", shift=AFFINE_SHIFT)
-    solid = train("3d", "4x4 poses from stereo pairs", solids, transform="3d")
-    two = train("two-levels", "30 parts and 30 wholes on 40x40", canvas, levels=2)
+    plain = declare("translation", "30 capsules with x and y", digits)
+    affine = declare("affine", "3x3 poses on 40x40", canvas, transform="affine", shift=AFFINE_SHIFT)
+    solid = declare("3d", "4x4 poses from stereo pairs", solids, transform="3d")
+    two = declare("two-levels", "30 parts and 30 wholes on 40x40", canvas, levels=2)
     capsules = _capsules_of_equal_size(canvas)
     rival = f"{capsules} capsules on 40x40"
-    one = train("one-level", rival, canvas, longer=2, capsules=capsules, shift=LARGE_SHIFT)
-    paper = train("paper-loss", "As translation, on prediction alone", digits, consistency=0.0)
-    lit = train("lighting", "As translation, with brightness and contrast", digits, lighting=True)
+    one = declare("one-level", rival, canvas, longer=2, capsules=capsules, shift=LARGE_SHIFT)
+    paper = declare("paper-loss", "As translation, on prediction alone", digits, consistency=0.0)
+    lit = declare("lighting", "As translation, with brightness and contrast", digits, lighting=True)
+    lab.fit()
 
     trials = [
         (SMALL, plain, plain.changes),
