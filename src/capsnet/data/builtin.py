@@ -87,7 +87,7 @@ def _fetch_gzipped(folder: Path, names: Sequence[str]) -> list[Path]:
     return _fetch(folder, [name if (folder / name).is_file() else f"{name}.gz" for name in names])
 
 
-def _folder(name: str) -> Path:
+def data_folder(name: str) -> Path:
     return home("CAPSNET_DATA", "data") / name
 
 
@@ -121,7 +121,7 @@ def _svhn(folder: Path) -> tuple[Pair, Pair]:
 
 
 def _smallnorb() -> StereoPairs:
-    return read_smallnorb(_fetch_gzipped(_folder("smallnorb"), SMALLNORB_FILES))
+    return read_smallnorb(_fetch_gzipped(data_folder("smallnorb"), SMALLNORB_FILES))
 
 
 @dataclass(frozen=True)
@@ -206,6 +206,12 @@ def list_datasets() -> dict[str, str]:
     return {name: entry.summary for name, entry in (BUILT_IN | STEREO).items()}
 
 
+def is_at_hand(name: str) -> bool:
+    """Whether the built-in set `name` needs no download, or has been downloaded."""
+    source = name if name in DOWNLOADS else name.rpartition("-")[0]
+    return name == "mnist-5k" or source not in DOWNLOADS or any(_folder(source).glob("*"))
+
+
 def read_built_in(name: str) -> tuple[Pair, Pair]:
     """The train and test pairs of a built-in set, downloaded first if need be."""
-    return BUILT_IN[name].reader(_folder(name))
+    return BUILT_IN[name].reader(data_folder(name))

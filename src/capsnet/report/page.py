@@ -27,6 +27,15 @@ def write_report(results: Results, folder: Path) -> Results:
     return stored
 
 
+def create_environment() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("capsnet.report"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+
+
 def render_page(results: Results) -> str:
     """The HTML page for the content of a results.json."""
     if (version := results.get("format_version")) != FORMAT_VERSION:
@@ -34,14 +43,8 @@ def render_page(results: Results) -> str:
             f"Expected results in format {FORMAT_VERSION}, got {version!r}. "
             "Draw them with the version of capsnet that wrote them."
         )
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("capsnet.report"),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
     colours = {model["name"]: colour(index) for index, model in enumerate(results["models"])}
-    return environment.get_template("report.html").render(
+    return create_environment().get_template("report.html").render(
         results,
         colours=colours,
         tables=fields.table_conditions(results),
