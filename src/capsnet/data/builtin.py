@@ -208,8 +208,8 @@ def list_datasets() -> dict[str, str]:
 
 def is_at_hand(name: str) -> bool:
     """Whether the built-in set `name` needs no download, or has been downloaded."""
-    source = name if name in DOWNLOADS else name.rpartition("-")[0]
-    return name == "mnist-5k" or source not in DOWNLOADS or any(_folder(source).glob("*"))
+    source = name if name in BUILT_IN else name.partition("-")[0]
+    return source not in DOWNLOADS or any(data_folder(source).glob("*"))
 
 
 def read_built_in(name: str) -> tuple[Pair, Pair]:
