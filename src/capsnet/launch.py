@@ -15,3 +15,7 @@ def rank() -> int:
 def local_rank() -> int:
     """This process's number on its machine."""
     return int(os.environ["LOCAL_RANK"]) if is_one_of_several() else 0
+
+
+def local_processes() -> int:
+    return int(os.environ["LOCAL_WORLD_SIZE"]) if is_one_of_several() else 1

@@ -10,6 +10,7 @@ from cyclopts import Parameter
 
 import capsnet
 from capsnet.cli.arguments import FLAT, Config, Data, Inputs, SavedModel, keywords
+from capsnet.launch import rank
 from capsnet.options.redraw import RedrawOptions
 from capsnet.options.training import EvalOptions, PredictOptions, TrainOptions
 from capsnet.text import printable, spreadsheet_safe
@@ -23,6 +24,8 @@ def train(
     config: Config = None,
 ) -> None:
     run = capsnet.train(data, **keywords(options))
+    if rank():
+        return
     metrics = run.metrics
     title = f"{metrics['model']} on {metrics['samples']['test']:,} test samples"
     print(_table(title, metrics["test"]))

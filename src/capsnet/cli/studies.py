@@ -1,11 +1,12 @@
 """The commands that train several models and write a report."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 import capsnet
 from capsnet.cli.arguments import FLAT, Config, Data, keywords
+from capsnet.launch import rank
 from capsnet.options.compare import CompareOptions
 from capsnet.options.study import StudyOptions
 
@@ -17,7 +18,7 @@ def compare(
     options: Annotated[CompareOptions | None, FLAT] = None,
     config: Config = None,
 ) -> None:
-    print(capsnet.compare(data, **keywords(options)).text())
+    _show(capsnet.compare(data, **keywords(options)))
 
 
 def study(
@@ -27,4 +28,9 @@ def study(
     options: Annotated[StudyOptions | None, FLAT] = None,
     config: Config = None,
 ) -> None:
-    print(capsnet.study(name, **keywords(options)).text())
+    _show(capsnet.study(name, **keywords(options)))
+
+
+def _show(finished: Any) -> None:
+    if rank() == 0:
+        print(finished.text())

@@ -1,6 +1,6 @@
 """Bringing values of any unit near 1, by statistics of the training split."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -50,12 +50,21 @@ class Scaling:
         return cls(tuple(offset.tolist()), tuple(scale.tolist()))
 
     def __call__(self, x: Tensor) -> Tensor:
-        offset, scale = self._beside(x)
-        return (x - offset) / scale
+        return self.on(x.device)(x)
+
+    def on(self, device: torch.device) -> Callable[[Tensor], Tensor]:
+        """This scaling with its numbers already on `device`, so that a call copies nothing."""
+        pairs = torch.from_numpy(self._pairs).to(device)
+
+        def scaled(x: Tensor) -> Tensor:
+            offset, scale = _beside(pairs, x)
+            return (x - offset) / scale
+
+        return scaled
 
     def invert(self, x: Tensor) -> Tensor:
         """Scaled samples, such as reconstructions, back in the units of `Dataset.batch`."""
-        offset, scale = self._beside(x)
+        offset, scale = _beside(torch.from_numpy(self._pairs).to(x.device), x)
         return x * scale + offset
 
     def to_json(self) -> dict[str, Any]:
@@ -75,9 +84,9 @@ class Scaling:
     def _pairs(self) -> np.ndarray:
         return np.array([self.offset, self.scale], np.float32)
 
-    def _beside(self, x: Tensor) -> tuple[Tensor, ...]:
-        pairs = torch.from_numpy(self._pairs).to(x.device)
-        return pairs.view(2, -1, *[1] * (x.ndim - 2)).unbind()
+
+def _beside(pairs: Tensor, x: Tensor) -> tuple[Tensor, ...]:
+    return pairs.view(2, -1, *[1] * (x.ndim - 2)).unbind()
 
 
 def _by_channel(x: Tensor) -> np.ndarray:

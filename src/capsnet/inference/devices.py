@@ -3,11 +3,17 @@
 import torch
 
 from capsnet.errors import CapsnetError
+from capsnet.launch import is_one_of_several, local_rank
 
 
 def choose_device(name: str) -> torch.device:
-    """The device `name`, or for "auto" an accelerator if there is one."""
+    """The device `name`, or for "auto" an accelerator if there is one.
+
+    Under torchrun, the processes on a machine take its accelerators in turn.
+    """
     accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if accelerator is not None and name in ("auto", accelerator.type) and is_one_of_several():
+        return torch.device(accelerator.type, local_rank() % torch.accelerator.device_count())
     if name == "auto":
         return accelerator or torch.device("cpu")
     known = ["auto", "cpu"]

@@ -20,6 +20,8 @@ KERNEL_SIZE = 9
 class CapsNet(Model):
     """Sabour, Frosst and Hinton 2017: dynamic routing, with a decoder."""
 
+    bfloat16_on_gpu = True
+
     def __init__(
         self,
         config: ModelConfig,

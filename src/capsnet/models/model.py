@@ -51,6 +51,8 @@ class Model(nn.Module):
     """Options in which a subclass differs from the constructor that it inherits."""
     learns_labels: ClassVar[bool] = True
     """False for a model whose task is "unlabelled", and which has no classes."""
+    bfloat16_on_gpu: ClassVar[bool] = False
+    """For a model whose recipe asks for float32 only because the CPU kernels are faster in it."""
     reconstruction_weight = 0.0
 
     def __init__(self, config: ModelConfig) -> None:

@@ -136,8 +136,9 @@ class PoseSpace:
 
     def _units(self, like: Tensor) -> Tensor:
         size = self.dimensions
-        axes, light = [1.0] * size**2 * self.has_axes, [LIGHT_UNIT] * 2 * self.lighting
-        return like.new_tensor([*axes, *[self.reach] * size, *light])
+        runs = (size**2 * self.has_axes, 1.0), (size, self.reach), (2 * self.lighting, LIGHT_UNIT)
+        # Filled in place: a tensor from a list would be copied from the host in every step.
+        return torch.cat([like.new_full((count,), unit) for count, unit in runs])
 
     def _upright(self, axes: Tensor) -> Tensor:
         return torch.eye(*axes.shape[-2:], dtype=axes.dtype, device=axes.device)

@@ -1,5 +1,6 @@
 """Do capsules help on this data?"""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from capsnet.studies.entrants import Entrant, choose_entrants
 from capsnet.studies.findings import gather_results, tabulate_predictions
 from capsnet.studies.protocol import choose_protocol
 from capsnet.studies.trial import Trial
-from capsnet.training import default_recipe, read_data
+from capsnet.training import default_recipe, read_data, together
 from capsnet.training.progress import say
 from capsnet.training.runs import default_folder
 
@@ -40,8 +41,23 @@ def compare(data: Any, **options: Any) -> Comparison:
 
     `data` is anything that `train` takes, and the options are the fields of `CompareOptions`.
     Writes report.html, results.json and predictions.csv. The same call again resumes.
+    Under torchrun, every process makes the same call, and they share the runs.
     """
     chosen = parse_options(CompareOptions, options)
+    with together() as team:
+        trial = _plan_trial(data, chosen)
+        with trial.claimed() if team.leads else nullcontext():
+            if not chosen.quiet:
+                facts = describe_protocol(trial.protocol, trial.entrants[0].options.epochs or 0)
+                say(" ".join(f"{name}: {fact}." for name, fact in facts.items()))
+            trial.train()
+            if not chosen.quiet:
+                say("Measuring the models and drawing the report.")
+            results = _report(trial, data) if team.leads else None
+        return Comparison(trial.folder, team.from_leader(results))
+
+
+def _plan_trial(data: Any, chosen: CompareOptions) -> Trial:
     entrants = choose_entrants(data, chosen)
     pretrained = [each for each in entrants if each.options.backbone]
     dataset = read_data(data, (pretrained or entrants)[0].options)
@@ -54,15 +70,10 @@ def compare(data: Any, **options: Any) -> Comparison:
     entrants = [Entrant(each.name, replace(each.options, **shared)) for each in entrants]
     named = TrainOptions(model="compare", backbone=chosen.backbone, seed=chosen.seed)
     folder = Path(chosen.out or default_folder(dataset, named))
-    trial = Trial(protocol, entrants, folder)
-    with trial.claimed():
-        if not chosen.quiet:
-            say(
-                " ".join(f"{name}: {x}." for name, x in describe_protocol(protocol, epochs).items())
-            )
-        trial.train()
-        if not chosen.quiet:
-            say("Measuring the models and drawing the report.")
-        results = gather_results(trial, data)
-        write_file(folder / "predictions.csv", tabulate_predictions(trial))
-        return Comparison(folder, write_report(results, folder))
+    return Trial(protocol, entrants, folder)
+
+
+def _report(trial: Trial, data: Any) -> Results:
+    results = gather_results(trial, data)
+    write_file(trial.folder / "predictions.csv", tabulate_predictions(trial))
+    return write_report(results, trial.folder)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from capsnet.routing import Capsules, Routing
+from capsnet.training.team import Team
 
 if TYPE_CHECKING:
     from capsnet.training.tasks import LabelledTask
@@ -32,6 +33,11 @@ class Layer:
     samples: int = 0
     total: Any = 0.0
     squares: Any = 0.0
+
+    def add(self, samples: int, total: Tensor, squares: Tensor) -> None:
+        self.samples += samples
+        self.total += total
+        self.squares += squares
 
     def stuck(self) -> dict[str, Tensor]:
         """Which capsules are dead, and which saturated."""
@@ -71,9 +77,17 @@ class CapsuleWatch:
                 if same and inner.startswith(f"{name}."):
                     del self.layers[inner]
             layer = self.layers.setdefault(name, Layer())
-            layer.samples += len(activations)
-            layer.total += activations.sum(0).cpu()
-            layer.squares += activations.square().sum(0).cpu()
+            layer.add(len(activations), activations.sum(0), activations.square().sum(0))
+
+
+def pooled(layers: dict[str, Layer], team: Team) -> dict[str, Layer]:
+    """The sums over what all the processes saw, on the CPU."""
+    own = {name: [x.samples, x.total.tolist(), x.squares.tolist()] for name, x in layers.items()}
+    whole: dict[str, Layer] = {}
+    for part in team.gather(own):
+        for name, (samples, total, squares) in part.items():
+            whole.setdefault(name, Layer()).add(samples, torch.tensor(total), torch.tensor(squares))
+    return whole
 
 
 def diagnose(

@@ -1,9 +1,9 @@
 """Independent runs, shared among the processes."""
 
+import secrets
 from collections.abc import Iterable
-from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import NamedTuple
 
 from capsnet.data import Dataset, Split
@@ -34,8 +34,9 @@ def fit_all(jobs: Iterable[tuple[Dataset, Split, TrainOptions, Path]]) -> list[R
     # Jobs that name one folder go to one process, which finds the run finished the second time.
     folders = list(dict.fromkeys(job.out for job in listed))
     with together() as team:
-        if team.size > 1:
-            _require_same_folders(team, folders)
+        if team.size > 1 and folders:
+            team.require_equal({"the list of runs": [_identity(job) for job in listed]})
+            _require_shared_folder(team, folders[0])
         for number in team.deal(len(folders)):
             with speaking(True):
                 for job in (job for job in listed if job.out == folders[number]):
@@ -46,20 +47,22 @@ def fit_all(jobs: Iterable[tuple[Dataset, Split, TrainOptions, Path]]) -> list[R
     return [Run(job.out) for job in listed]
 
 
-def _require_same_folders(team: Team, folders: list[Path]) -> None:
-    team.require_equal({"the list of runs": [str(folder) for folder in folders]})
-    for parent in {folder.parent for folder in folders[:1]}:
-        with ExitStack() as stack:
-            name = None
-            if team.leads:
-                parent.mkdir(parents=True, exist_ok=True)
-                name = Path(
-                    stack.enter_context(NamedTemporaryFile(dir=parent, prefix=".")).name
-                ).name
-            visible = team.gather((parent / team.gather(name)[0]).exists())
-        if not all(visible):
-            raise CapsnetError(
-                f"Each process writes its own runs, but process {visible.index(False)} does not "
-                f"see the folder {parent} of process 0. Give --out a folder that all the machines "
-                "share, or use one machine."
-            )
+def _identity(job: Job) -> list[object]:
+    """Enough to tell processes that were given other options, or other copies of the data."""
+    return [str(job.out), repr(replace(job.options, device="auto")), job.dataset.fingerprint()]
+
+
+def _require_shared_folder(team: Team, folder: Path) -> None:
+    probe = folder.with_name(f".{team.from_leader(secrets.token_hex(4))}")
+    if team.leads:
+        probe.mkdir(parents=True)
+    team.wait()
+    visible = team.gather(probe.exists())
+    if team.leads:
+        probe.rmdir()
+    if not all(visible):
+        raise CapsnetError(
+            f"Each process writes its own runs, but process {visible.index(False)} does not see "
+            f"the folder {probe.parent} of process 0. Give --out a folder that all the machines "
+            "share, or use one machine."
+        )

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from capsnet.errors import CapsnetError
 from capsnet.models import Recipe, build_model
@@ -17,6 +18,7 @@ from capsnet.training.plan import Plan
 from capsnet.training.progress import Progress, say, warn
 from capsnet.training.randomness import Stream, derive_seed, own_random_state, seed_torch
 from capsnet.training.state import State, Tally
+from capsnet.training.step import Stepper, stepping
 from capsnet.training.task import Task
 
 SETTLING_STEPS = 100
@@ -27,31 +29,30 @@ def run_loop(plan: Plan, task: Task, folder: Path, quiet: bool) -> State:
     """Train to the last step, from the newest checkpoint in `folder` if there is one."""
     with own_random_state(plan.device), torch.enable_grad(), MemoryMeter(plan.device) as meter:
         state = _start(plan, folder, quiet)
-        record = state.record
+        record, unread = state.record, []
         progress = Progress(plan.config.name, record.step, plan.steps, quiet)
-        with progress.shown(), deferred_interrupts() as interrupted:
+        with (
+            stepping(state, plan, task) as stepper,
+            progress.shown(),
+            deferred_interrupts() as interrupted,
+        ):
             for epoch, position, indices in _batches(plan, record.step):
+                ends_epoch = position + 1 == plan.steps_per_epoch
                 with record.tally.timing("seconds"):
                     with record.tally.timing("data_seconds"):
                         seed = derive_seed(plan.seed, Stream.AUGMENTATION, epoch, position)
-                        batch = task.batch(
-                            indices, plan.device, torch.Generator().manual_seed(seed)
-                        )
-                    seed_torch(plan.device, derive_seed(plan.seed, Stream.DROPOUT, epoch, position))
-                    loss = _take_step(state, plan, task, batch)
-                    record.tally.loss += loss * len(indices) / len(plan.split.train)
-                if position + 1 == plan.steps_per_epoch:
+                        batch = stepper.prepare(indices, torch.Generator().manual_seed(seed))
+                    seed = derive_seed(plan.seed, Stream.DROPOUT, epoch, position)
+                    seed_torch(plan.device, seed + plan.team.rank)
+                    unread.append((_take_step(state, plan, stepper, batch), len(indices)))
+                    if len(unread) < stepper.steps_between_reads and not ends_epoch:
+                        continue
+                    loss, unread = _read_losses(state, plan, unread), []
+                if ends_epoch:
                     _end_epoch(state, plan, task, epoch)
                 record.peak_memory_mb = max(record.peak_memory_mb, meter.peak_mb)
                 progress.update(record.step, _status(plan, epoch, loss, record.history))
-
-                stopping = interrupted.is_set()
-                if stopping or time.monotonic() >= state.next_save:
-                    with record.tally.timing("seconds"):
-                        _require_finite(state.is_finite(), state, plan)
-                        state.save()
-                if stopping:
-                    raise KeyboardInterrupt(f"Saved in {folder}. The same command resumes.")
+                _save_if_due(state, plan, interrupted.is_set())
     return state
 
 
@@ -65,10 +66,12 @@ def learning_rate(recipe: Recipe, step: int, steps: int) -> float:
 def _start(plan: Plan, folder: Path, quiet: bool) -> State:
     seed_torch(plan.device, derive_seed(plan.seed, Stream.WEIGHTS))
     state = State(build_model(plan.config).to(plan.device), plan.recipe, folder)
-    if not state.restore():
-        state.model.initialise()
-    elif not quiet:
+    resumes = plan.team.leads and state.restore()
+    if resumes and not quiet:
         say(f"Resuming {folder} from step {state.record.step:,} of {plan.steps:,}.")
+    elif not resumes and plan.team.leads:
+        state.model.initialise()
+    state.follow_leader(plan.team)
     return state
 
 
@@ -83,22 +86,38 @@ def _batches(plan: Plan, done: int) -> Iterator[tuple[int, int, np.ndarray]]:
         skip = 0
 
 
-def _take_step(state: State, plan: Plan, task: Task, batch: Any) -> float:
-    model, optimiser, step = state.model, state.optimiser, state.record.step
-    if not model.training:
-        model.train()
-    for group in optimiser.param_groups:
-        group["lr"] = group["factor"] * learning_rate(plan.recipe, step, plan.steps)
-    with plan.autocast():
-        out = task.forward(model, batch)
-    loss = task.loss(model, out, batch, progress=step / max(plan.steps - 1, 1))
-    loss.backward()
-    optimiser.step()
-    optimiser.zero_grad()
+def _take_step(state: State, plan: Plan, stepper: Stepper, batch: Any) -> Tensor:
+    if not state.model.training:
+        state.model.train()
+    step = state.record.step
+    rate = learning_rate(plan.recipe, step, plan.steps)
+    loss = stepper.take(batch, rate, progress=step / max(plan.steps - 1, 1))
     state.record.step += 1
-    value = loss.item()
-    _require_finite(math.isfinite(value), state, plan)
-    return value
+    return loss
+
+
+def _read_losses(state: State, plan: Plan, unread: list[tuple[Tensor, int]]) -> float:
+    """Wait for the steps whose losses and batch sizes are `unread`, and return the last loss."""
+    own, sizes = zip(*unread, strict=True)
+    losses = [each / plan.team.size for each in plan.team.total(*torch.stack(own).tolist())]
+    for loss, size in zip(losses, sizes, strict=True):
+        _require_finite(math.isfinite(loss), state, plan)
+        state.record.tally.loss += loss * size / len(plan.split.train)
+    return losses[-1]
+
+
+def _save_if_due(state: State, plan: Plan, interrupted: bool) -> None:
+    """Ctrl-C in any process stops them all after the same step."""
+    team = plan.team
+    stopping, due = team.total(interrupted, team.leads and time.monotonic() >= state.next_save)
+    if stopping or due:
+        with state.record.tally.timing("seconds"):
+            if team.leads:
+                _require_finite(state.is_finite(), state, plan)
+                state.save()
+            team.wait()
+    if stopping:
+        raise KeyboardInterrupt(f"Saved in {state.folder}. The same command resumes.")
 
 
 def _end_epoch(state: State, plan: Plan, task: Task, epoch: int) -> None:

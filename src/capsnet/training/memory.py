@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 from capsnet.errors import CapsnetError
 from capsnet.inference.model_file import outline
+from capsnet.launch import local_processes
 from capsnet.training.plan import Plan
 
 GIB = 2**30
@@ -25,6 +26,8 @@ OWN_CGROUPS = Path("/proc/self/cgroup")
 def require_memory(plan: Plan) -> None:
     """Refuse a run that will not fit, before anything is allocated."""
     needs, available = estimate_memory(plan), available_memory(plan.device)
+    if plan.team.size > 1 and plan.device.type == "cpu":
+        available //= local_processes()
     total = sum(needs.values())
     if total <= available:
         return
@@ -40,6 +43,11 @@ def require_memory(plan: Plan) -> None:
         f"memory to train ({parts}), but {available / GIB:.1f} GiB is available on "
         f"{plan.device}. Use {' or '.join(remedies)}."
     )
+
+
+def spare_memory(plan: Plan) -> int:
+    """Bytes left on the device, if a CUDA graph holds a step's memory while other work runs."""
+    return available_memory(plan.device) - 2 * sum(estimate_memory(plan).values())
 
 
 def estimate_memory(plan: Plan) -> dict[str, int]:
@@ -83,7 +91,7 @@ def _cgroup_headroom() -> Iterator[int]:
 def _activation_bytes(plan: Plan) -> int:
     """The peak of a step on tensors that have a device but no data, so backends choose as ever."""
     model = outline(plan.config)
-    size = math.ceil(len(plan.split.train) / plan.steps_per_epoch)
+    size = math.ceil(len(plan.split.train) / plan.steps_per_epoch / plan.team.size)
     with FakeTensorMode(allow_non_fake_inputs=True), torch.enable_grad():
         state = {
             name: torch.empty_strided(

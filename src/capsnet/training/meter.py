@@ -37,7 +37,8 @@ class MemoryMeter:
         return (max(self.peak, self._in_use()) - self.before) / 1e6
 
     def _sample(self) -> None:
-        while not self.finished.wait(0.02):
+        # CUDA's allocator keeps its own peak.
+        while self.device.type != "cuda" and not self.finished.wait(0.02):
             self.peak = max(self.peak, self._in_use())
 
     def _in_use(self) -> int:

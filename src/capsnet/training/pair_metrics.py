@@ -1,7 +1,7 @@
 """How well a transforming autoencoder predicts images, and how well its poses can be read."""
 
 import math
-from collections.abc import Iterator
+from functools import reduce
 
 import numpy as np
 import torch
@@ -9,7 +9,8 @@ from torch import Tensor
 
 from capsnet.models.transforming_autoencoder import TransformingAutoencoder
 from capsnet.nn.poses import PoseSpace
-from capsnet.training.pairs import PairMaker, Pairs
+from capsnet.training.pairs import PairMaker
+from capsnet.training.team import ALONE, Team
 
 MEDIANS = ("rotation_error", "scale_error")
 BASELINES = ("copy_error", "mean_image_error")
@@ -25,21 +26,23 @@ def measure_pairs(
     indices: np.ndarray,
     batch_size: int,
     changes: Tensor | None = None,
+    team: Team = ALONE,
 ) -> Errors:
     """Pair each sample with itself after its change: by default, one in the model's ranges."""
     if changes is None:
         changes = model.ranges[-1].draw(model.space, maker.fixed_draws(indices))
     device = next(model.eval().parameters()).device
+    batches = [slice(start, start + batch_size) for start in range(0, len(indices), batch_size)]
 
-    def batches() -> Iterator[Pairs]:
-        for start in range(0, len(indices), batch_size):
-            rows = slice(start, start + batch_size)
-            yield maker.pairs(indices[rows], changes[rows]).to(device)
+    def add_targets(rows: slice) -> dict[str, Tensor]:
+        return {"sum": maker.view(indices[rows], changes[rows]).sum(0)}
 
     # No constant image is closer to these targets than their own mean.
-    mean_image = sum(pairs.target.sum(0) for pairs in batches()) / len(indices)
-    parts = []
-    for source, target, change in batches():
+    total = reduce(torch.add, (part["sum"] for part in team.map(add_targets, batches)))
+    mean_image = (total / len(indices)).to(device)
+
+    def measure(rows: slice) -> dict[str, Tensor]:
+        source, target, change = maker.pairs(indices[rows], changes[rows]).to(device)
         before = model.encode(source)
         prediction = model.decode(before.presence, model.move(before.poses, change))
         guesses = zip(
@@ -47,8 +50,10 @@ def measure_pairs(
         )
         errors = {name: (guess - target).square().mean((1, 2, 3)) for name, guess in guesses}
         found = model.read_back(before, model.encode(target))
-        parts.append(errors | _read_back_errors(model.space, found.cpu(), change.cpu()))
-    return {name: torch.cat([part[name].cpu() for part in parts]).numpy() for name in parts[0]}
+        return errors | _read_back_errors(model.space, found.cpu(), change.cpu())
+
+    parts = team.map(measure, batches)
+    return {name: torch.cat([part[name] for part in parts]).numpy() for name in parts[0]}
 
 
 def summarise(errors: Errors) -> dict[str, float | None]:

@@ -27,23 +27,28 @@ class PairTask(Task):
         # A set that cannot fill one batch gives several pairs for each image.
         self.fewest = plan.recipe.batch_size if plan.steps_per_epoch == 1 else 0
 
-    def batch(
-        self, indices: np.ndarray, device: torch.device, generator: torch.Generator | None = None
-    ) -> list[Pairs]:
-        indices = np.resize(indices, max(len(indices), self.fewest))
+    def draw(
+        self, indices: np.ndarray, generator: torch.Generator | None, share: slice = slice(None)
+    ) -> list[Tensor]:
+        indices, widest = np.resize(indices, max(len(indices), self.fewest)), self.ranges[-1]
         return [
-            self.maker.random_pairs(indices, self.ranges[-1], ranges, generator).to(device)
+            part
             for ranges in self.ranges
+            for part in self.maker.random_pairs(indices, widest, ranges, generator, share)
         ]
+
+    def assemble(self, *drawn: Tensor) -> list[Pairs]:
+        return list(map(Pairs, drawn[0::3], drawn[1::3], drawn[2::3]))
 
     def forward(self, model: Any, batch: list[Pairs]) -> list[Tensor]:
         return [model.pair_loss(*pairs, level) for level, pairs in enumerate(batch, start=1)]
 
-    def loss(self, model: Any, out: list[Tensor], batch: list[Pairs], progress: float) -> Tensor:
+    def loss(self, model: Any, out: list[Tensor], batch: list[Pairs], progress: Any) -> Tensor:
         return torch.stack(out).mean()
 
     def validate(self, model: Any, plan: Plan) -> Validation:
-        errors = measure_pairs(model, self.maker, plan.split.val, plan.recipe.batch_size)
+        size = plan.recipe.batch_size
+        errors = measure_pairs(model, self.maker, plan.split.val, size, team=plan.team)
         metrics, warnings = summarise(errors), []
         if (metrics["relative_error"] or 0) > HARDLY_BETTER:
             warnings.append(

@@ -66,19 +66,25 @@ class PairMaker:
         return Pairs(self.view(indices), self.view(indices, change), change)
 
     def random_pairs(
-        self, indices: np.ndarray, widest: Ranges, ranges: Ranges, generator: torch.Generator | None
+        self,
+        indices: np.ndarray,
+        widest: Ranges,
+        ranges: Ranges,
+        generator: torch.Generator | None,
+        share: slice = slice(None),
     ) -> Pairs:
-        """Training pairs. Half of the sources are changed too, within the `widest` ranges."""
-        space, still = self.space, (len(indices) + 1) // 2
-        uniform = torch.rand(2, len(indices), DRAWS, generator=generator)
+        """A `share` of training pairs. Half of the sources change too, within `widest`."""
+        space, still = self.space, len(range((len(indices) + 1) // 2)[share])
+        uniform = torch.rand(2, len(indices), DRAWS, generator=generator)[:, share]
+        indices = indices[share]
         start, end = widest.draw(space, uniform[0]), ranges.draw(space, uniform[1])
         start[:still] = space.from_offsets(torch.zeros(space.freedom))
         if ranges == widest:
             change = space.compose(end, space.invert(start))
         else:
             change, end = end, space.compose(end, start)
-        source = [self.view(indices[:still])]
-        source += [self.view(indices[still:], start[still:])] if len(indices) > 1 else []
+        source = [self.view(indices[:still])] if still else []
+        source += [self.view(indices[still:], start[still:])] if len(indices) > still else []
         return Pairs(torch.cat(source), self.view(indices, end), change)
 
     def fixed_draws(self, indices: np.ndarray) -> Tensor:

@@ -15,10 +15,11 @@ from capsnet.data.augment import Augmentation
 from capsnet.errors import CapsnetError
 from capsnet.inference.devices import choose_device, has_bfloat16
 from capsnet.inference.model_file import outline
-from capsnet.models import DataFacts, ModelConfig, Recipe, configure, model_options
+from capsnet.models import DataFacts, Model, ModelConfig, Recipe, configure, model_options
 from capsnet.models.transforming_autoencoder import TransformingAutoencoder
 from capsnet.options.training import TrainOptions
 from capsnet.training.pairs import require_pairs
+from capsnet.training.team import ALONE, Team
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +31,14 @@ class Plan:
     seed: int
     device: torch.device
     parameters: int
+    bfloat16: bool
+    team: Team
+    """The processes that share each batch."""
+
+    @property
+    def queues_steps(self) -> bool:
+        """Whether the host runs ahead of the device, and reads its results only now and then."""
+        return self.device.type == "cuda"
 
     @property
     def steps_per_epoch(self) -> int:
@@ -42,10 +51,7 @@ class Plan:
         return self.steps_per_epoch * self.recipe.epochs
 
     def autocast(self) -> torch.autocast:
-        # On the CPU, PyTorch 2.13's bfloat16 Conv3d gets wrong weight gradients at a depth of 2.
-        unsafe = self.device.type == "cpu" and len(self.config.input_shape) == 4
-        narrow = self.recipe.bfloat16 and has_bfloat16(self.device) and not unsafe
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=narrow)
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
 
     def settings(self) -> dict[str, Any]:
         """What must be the same for a run to be resumed or reused, as JSON would return it."""
@@ -76,7 +82,7 @@ def default_settings(model: str) -> dict[str, Any]:
     )
 
 
-def make_plan(dataset: Dataset, split: Split, options: TrainOptions) -> Plan:
+def make_plan(dataset: Dataset, split: Split, options: TrainOptions, team: Team = ALONE) -> Plan:
     parts = (split.train, split.val, split.test)
     if min(map(len, parts)) == 0 or len(np.unique(np.concatenate(parts))) < sum(map(len, parts)):
         raise CapsnetError(
@@ -108,15 +114,34 @@ def make_plan(dataset: Dataset, split: Split, options: TrainOptions) -> Plan:
             f"{config.name} normalises over the batch, so it needs at least 2 samples in one, "
             "got 1. Raise --batch-size."
         )
-    return Plan(
+    device = choose_device(options.device)
+    plan = Plan(
         dataset=dataset,
         split=split,
         config=config,
         recipe=recipe,
         seed=int(options.seed),
-        device=choose_device(options.device),
+        device=device,
         parameters=sum(parameter.numel() for parameter in model.parameters()),
+        bfloat16=_uses_bfloat16(model, recipe, device),
+        team=team,
     )
+    smallest, each = len(split.train) // plan.steps_per_epoch, 1 + normalises
+    if smallest < each * team.size:
+        raise CapsnetError(
+            f"{team.size} processes share each batch, and {config.name} needs {each} of its "
+            f"samples in each process, but a batch has {smallest}. Raise --batch-size, or start "
+            "fewer processes."
+        )
+    return plan
+
+
+def _uses_bfloat16(model: Model, recipe: Recipe, device: torch.device) -> bool:
+    # On the CPU, PyTorch 2.13's bfloat16 Conv3d gets wrong weight gradients at a depth of 2.
+    if device.type == "cpu" and len(model.config.input_shape) == 4:
+        return False
+    wanted = recipe.bfloat16 or (device.type == "cuda" and model.bfloat16_on_gpu)
+    return wanted and has_bfloat16(device)
 
 
 def default_recipe(dataset: Dataset, split: Split, options: TrainOptions) -> Recipe:

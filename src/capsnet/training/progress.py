@@ -10,6 +10,7 @@ from datetime import timedelta
 import rich.console
 import rich.progress
 
+from capsnet.launch import is_one_of_several
 from capsnet.text import printable
 
 SECONDS_BETWEEN_LINES = 10.0
@@ -44,7 +45,7 @@ class Progress:
         self.title, self.total, self.quiet = printable(title), total, quiet
         self.mark = (time.monotonic(), done)
         self.next_line = time.monotonic() + SECONDS_BETWEEN_LINES
-        self.first_step = done + 1
+        self.first = True
         self.bar = rich.progress.Progress(
             rich.progress.BarColumn(bar_width=16),
             rich.progress.TextColumn("{task.description}", markup=False),
@@ -56,7 +57,8 @@ class Progress:
 
     @contextmanager
     def shown(self) -> Iterator[None]:
-        if self.quiet or not sys.stderr.isatty():
+        # The bars of several processes would overwrite each other.
+        if self.quiet or not sys.stderr.isatty() or is_one_of_several():
             yield
         else:
             with self.bar:
@@ -65,9 +67,9 @@ class Progress:
     def update(self, done: int, status: str) -> None:
         now, (since, done_since) = time.monotonic(), self.mark
         left = (now - since) / max(done - done_since, 1) * (self.total - done)
-        if done == self.first_step:
+        if self.first:
             # The first step includes compilation, which says nothing of the others.
-            self.mark = (now, done)
+            self.mark, self.first = (now, done), False
             if done < self.total:
                 return
         line = f"{self.title}  {status}"

@@ -1,6 +1,7 @@
 """From data to a finished run."""
 
 import re
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,11 +29,13 @@ from capsnet.training.interrupts import deferred_interrupts
 from capsnet.training.loop import run_loop
 from capsnet.training.memory import require_memory
 from capsnet.training.pair_task import PairTask
+from capsnet.training.parallel import require_own_devices
 from capsnet.training.plan import Plan, make_plan
 from capsnet.training.progress import say, warn
 from capsnet.training.state import State, remove_checkpoints
 from capsnet.training.task import Task
 from capsnet.training.tasks import create_task
+from capsnet.training.team import ALONE, Team, together
 
 BACKBONE_SIZE = 224
 """The size of the images that most backbones were trained on."""
@@ -42,6 +45,7 @@ def train(data: Any, **options: Any) -> Run:
     """Train one model on `data`: a built-in name, a path, `(x, y)` arrays or a torch Dataset.
 
     The options are the fields of `TrainOptions`. The same call again resumes or reuses the run.
+    Under torchrun, every process makes the same call, and they share each batch.
     """
     chosen = parse_options(TrainOptions, options)
     # A misspelt model is refused here, before the data is read.
@@ -55,14 +59,15 @@ def train(data: Any, **options: Any) -> Run:
                 f"{chosen.model} takes no --{flag}. Add --model transforming-autoencoder, or "
                 "leave it out."
             )
-    dataset = read_data(data, chosen)
-    split = make_split(dataset, chosen.seed)
-    if not chosen.quiet:
-        sizes = (len(split.train), len(split.val), len(split.test))
-        say("Split: {:,} to train on, {:,} to validate and {:,} to test.".format(*sizes))
-    if duplicates := count_duplicates(dataset, split):
-        warn(duplicates.describe())
-    return fit(dataset, split, chosen, chosen.out or default_folder(dataset, chosen))
+    with together() as team:
+        dataset = read_data(data, chosen)
+        split = make_split(dataset, chosen.seed)
+        if not chosen.quiet:
+            sizes = (len(split.train), len(split.val), len(split.test))
+            say("Split: {:,} to train on, {:,} to validate and {:,} to test.".format(*sizes))
+        if duplicates := count_duplicates(dataset, split):
+            warn(duplicates.describe())
+        return fit(dataset, split, chosen, chosen.out or default_folder(dataset, chosen), team)
 
 
 def read_data(data: Any, options: DataOptions) -> Dataset:
@@ -94,27 +99,46 @@ def check_run(dataset: Dataset, split: Split, options: TrainOptions, out: Path) 
         require_memory(plan)
 
 
-def fit(dataset: Dataset, split: Split, options: TrainOptions, out: Path) -> Run:
-    """Train in the folder `out`. A stopped run there is resumed, and a finished one reused."""
-    plan, folder = make_plan(dataset, split, options), Path(out)
+def fit(
+    dataset: Dataset, split: Split, options: TrainOptions, out: Path, team: Team = ALONE
+) -> Run:
+    """Train in the folder `out`. A stopped run there is resumed, and a finished one reused.
+
+    The processes of `team` share each batch, and only its leader reads or writes the folder.
+    """
+    plan, folder = make_plan(dataset, split, options, team), Path(out)
     settings = plan.settings()
-    if check_folder(folder, settings):
+    team.require_equal(settings | {"out": str(folder)})
+    require_own_devices(team, plan.device)
+
+    def is_finished() -> bool:
+        return team.from_leader(team.leads and check_folder(folder, settings))
+
+    if is_finished():
         if not options.quiet:
             say(f"{folder} already holds this run, finished.")
         return Run(folder)
     require_memory(plan)
-    with claim_folder(folder, SETTINGS_FILE):
+    with claim_folder(folder, SETTINGS_FILE) if team.leads else nullcontext():
         # Another process may have come and gone since the first look.
-        if not check_folder(folder, settings):
-            write_json(folder / SETTINGS_FILE, {"settings": settings, "data_path": dataset.path})
-            task = _task_of(plan)
-            state = run_loop(plan, task, folder, options.quiet)
-            with deferred_interrupts() as interrupted:
-                _finish(plan, task, state, describe_origin(dataset, split, options))
-                remove_checkpoints(folder)
-            if interrupted.is_set():
-                raise KeyboardInterrupt(f"The run in {folder} is finished.")
+        if not is_finished():
+            if team.leads:
+                write_json(
+                    folder / SETTINGS_FILE, {"settings": settings, "data_path": dataset.path}
+                )
+            _train(plan, folder, options)
     return Run(folder)
+
+
+def _train(plan: Plan, folder: Path, options: TrainOptions) -> None:
+    task = _task_of(plan)
+    state = run_loop(plan, task, folder, options.quiet)
+    if plan.team.leads:
+        with deferred_interrupts() as interrupted:
+            _finish(plan, task, state, describe_origin(plan.dataset, plan.split, options))
+            remove_checkpoints(folder)
+        if interrupted.is_set():
+            raise KeyboardInterrupt(f"The run in {folder} is finished.")
 
 
 def _task_of(plan: Plan) -> Task:
@@ -126,6 +150,7 @@ def _task_of(plan: Plan) -> Task:
 def _finish(plan: Plan, task: Task, state: State, origin: dict[str, Any]) -> None:
     """Choose the weights and calibrate them, and only then look at the test split."""
     dataset, split, model, record = plan.dataset, plan.split, state.model, state.record
+    processes, plan = plan.team.size, replace(plan, team=ALONE)
     validation, epoch = task.validate(model, plan), plan.recipe.epochs
     if state.best_is_clearly_better(validation.errors):
         model.load_state_dict(state.best_weights)
@@ -151,6 +176,7 @@ def _finish(plan: Plan, task: Task, state: State, origin: dict[str, Any]) -> Non
         "epochs": plan.recipe.epochs,
         "chosen_epoch": epoch,
         "device": str(plan.device),
+        "processes": processes,
         "train_seconds": sum(row["seconds"] for row in record.history),
         "peak_memory_mb": record.peak_memory_mb,
         "warnings": validation.warnings,

@@ -15,6 +15,7 @@ from capsnet.errors import CapsnetError
 from capsnet.inference.tensor_file import DamagedFile, read_tensors, write_tensors
 from capsnet.models import Model, Recipe
 from capsnet.training.progress import warn
+from capsnet.training.team import Team
 
 CHECKPOINTS = "checkpoint-*.safetensors"
 MIN_CHECKPOINT_SECONDS = 3.0
@@ -90,13 +91,8 @@ class State:
 
     def save(self) -> None:
         started = time.monotonic()
-        tensors = {f"model/{name}": each for name, each in self.model.state_dict().items()}
-        tensors |= {f"best/{name}": each for name, each in self.best_weights.items()}
-        for name, parameter in self.model.named_parameters():
-            moments = self.optimiser.state.get(parameter, {})
-            tensors |= {f"{key}/{name}": each for key, each in moments.items()}
         path = self.folder / CHECKPOINTS.replace("*", f"{self.record.step:09}")
-        write_tensors(path, "checkpoint", tensors, record=asdict(self.record))
+        write_tensors(path, "checkpoint", self._tensors(), record=asdict(self.record))
         remove_checkpoints(self.folder, but={path, self.last_good})
         self.last_good = path
         cost = time.monotonic() - started
@@ -121,6 +117,22 @@ class State:
             self.last_good = path
             return True
         return False
+
+    def follow_leader(self, team: Team) -> None:
+        """Take up the leader's state, so that no other process need see the folder."""
+        if team.size > 1:
+            record = team.from_leader(asdict(self.record))
+            tensors = team.gather_tensors(self._tensors() if team.leads else {})[0]
+            if not team.leads:
+                self._take(tensors, record)
+
+    def _tensors(self) -> dict[str, Tensor]:
+        tensors = {f"model/{name}": each for name, each in self.model.state_dict().items()}
+        tensors |= {f"best/{name}": each for name, each in self.best_weights.items()}
+        for name, parameter in self.model.named_parameters():
+            moments = self.optimiser.state.get(parameter, {})
+            tensors |= {f"{key}/{name}": each for key, each in moments.items()}
+        return tensors
 
     def _take(self, tensors: dict[str, Tensor], record: dict[str, Any]) -> None:
         def part(prefix: str) -> dict[str, Tensor]:

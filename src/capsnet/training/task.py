@@ -31,17 +31,32 @@ class Validation:
 class Task:
     """Batches, loss, metrics and decoding. Every statistic comes from the training split alone."""
 
+    def settle(self, device: torch.device, room: int) -> None:
+        """Move to `device` what each step needs there: the data too, if it fits in `room` bytes."""
+
+    def draw(
+        self, indices: np.ndarray, generator: torch.Generator | None, share: slice = slice(None)
+    ) -> list[Tensor]:
+        """The host's half of making a batch, for the `share` of the samples `indices`.
+
+        With a `generator`, the samples are changed at random, each in the same way in any share.
+        """
+        raise NotImplementedError
+
+    def assemble(self, *drawn: Tensor) -> Any:
+        """The device's half. It must not wait for the device, or use a tensor on the host."""
+        raise NotImplementedError
+
     def batch(
         self, indices: np.ndarray, device: torch.device, generator: torch.Generator | None = None
     ) -> Any:
-        """The samples `indices`, changed at random if there is a `generator` to draw from."""
-        raise NotImplementedError
+        return self.assemble(*(each.to(device) for each in self.draw(indices, generator)))
 
     def forward(self, model: Model, batch: Any) -> Any:
         """The part of a step that may run under autocast."""
         raise NotImplementedError
 
-    def loss(self, model: Model, out: Any, batch: Any, progress: float) -> Tensor:
+    def loss(self, model: Model, out: Any, batch: Any, progress: float | Tensor) -> Tensor:
         raise NotImplementedError
 
     def validate(self, model: Model, plan: Plan) -> Validation:

@@ -1,18 +1,19 @@
 """The tasks that have labels or targets."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from capsnet.data import Dataset, Scaling
-from capsnet.data.augment import augment
+from capsnet.data.augment import apply_changes, draw_changes
+from capsnet.data.storage import read_rows, spans
 from capsnet.inference import Calibration, Predictions, Predictor
 from capsnet.models import Model, Output, Recipe, create_loss
 from capsnet.training.calibration import calibrate_classes, calibrate_labels
-from capsnet.training.health import CapsuleWatch, diagnose
+from capsnet.training.health import CapsuleWatch, diagnose, pooled
 from capsnet.training.metrics import score
 from capsnet.training.plan import Plan
 from capsnet.training.task import Metrics, Task, Validation
@@ -36,19 +37,46 @@ class LabelledTask(Task):
         self.scaling = Scaling.fit(dataset, train, recipe.scaling)
         self.weights = torch.ones(len(dataset.labels), dtype=torch.float64)
         self.study(dataset.y[train])
+        self.settle(torch.device("cpu"), room=0)
 
     def study(self, targets: np.ndarray) -> None:
         """Take what the task needs from the training split's targets."""
         raise NotImplementedError
 
-    def batch(
-        self, indices: np.ndarray, device: torch.device, generator: torch.Generator | None = None
-    ) -> Batch:
-        x = self.dataset.uncropped(indices).to(device)
+    def settle(self, device: torch.device, room: int) -> None:
+        self.scale, self.loss_weights = self.scaling.on(device), self.weights.float().to(device)
+        self.resident: list[Tensor] = []
+        x, y = self._stored(np.arange(1))
+        if (x.nbytes + y.nbytes) * len(self.dataset) <= room:
+            rows = np.arange(len(self.dataset))
+            self.resident = [e.new_empty(len(rows), *e.shape[1:], device=device) for e in (x, y)]
+            for span in spans(len(rows), x.shape[1:]):
+                for whole, part in zip(self.resident, self._stored(rows[span]), strict=True):
+                    whole[span] = part
+
+    def draw(
+        self, indices: np.ndarray, generator: torch.Generator | None, share: slice = slice(None)
+    ) -> list[Tensor]:
+        changes, rows = torch.empty(len(indices), 0), np.array(indices[share], np.int64)
         if generator is not None:
-            x = augment(x, self.augmentation, generator)
-        x = self.dataset.decoding.crop(x)
-        return Batch(self.scaling(x), self.targets(indices).to(device))
+            shape = (len(indices), *self.dataset.x.shape[1:])
+            changes = draw_changes(shape, self.augmentation, generator)
+        samples = [torch.from_numpy(rows)] if self.resident else self._stored(rows)
+        return [changes[share].contiguous(), *samples]
+
+    def assemble(self, *drawn: Tensor) -> Batch:
+        changes, *samples = drawn
+        x, y = [each[samples[0]] for each in self.resident] or samples
+        x = self.dataset.decoding.normalise(x.float())
+        if changes.shape[1]:
+            x = apply_changes(x, self.augmentation, changes)
+        return Batch(self.scale(self.dataset.decoding.crop(x)), y)
+
+    def _stored(self, rows: np.ndarray) -> list[Tensor]:
+        """Samples and targets. Bytes stay bytes, which take a quarter of the room."""
+        x = read_rows(self.dataset.x, rows)
+        x = x if x.dtype == np.uint8 else x.astype(np.float32, copy=False)
+        return [torch.from_numpy(x), self.targets(rows)]
 
     def targets(self, indices: np.ndarray) -> Tensor:
         return torch.from_numpy(self.dataset.y[indices])
@@ -57,26 +85,30 @@ class LabelledTask(Task):
         """The model sees the labels only in training, to pick the capsule that it draws."""
         return model(batch.x, batch.y if model.training else None)
 
-    def loss(self, model: Model, out: Output, batch: Batch, progress: float) -> Tensor:
-        return create_loss(model, self.weights.float())(out, batch.x, batch.y, progress)
+    def loss(self, model: Model, out: Output, batch: Batch, progress: Any) -> Tensor:
+        return create_loss(model, self.loss_weights)(out, batch.x, batch.y, progress)
 
     @torch.no_grad()
     def validate(self, model: Model, plan: Plan) -> Validation:
+        def answer(indices: np.ndarray) -> dict[str, Tensor]:
+            batch = self.batch(indices, plan.device)
+            out = self.forward(model, batch)
+            loss = self.loss(model, out, batch, progress=1.0)
+            # A CNN's scores are its logits, and safetensors packs no tensor twice.
+            return {"loss": loss, "scores": out.scores.clone(), "logits": out.logits}
+
         model.eval()
-        samples, total, parts = plan.split.val, 0.0, []
-        batches = math.ceil(len(samples) / plan.recipe.batch_size)
+        samples = plan.split.val
+        batches = np.array_split(samples, math.ceil(len(samples) / plan.recipe.batch_size))
         with CapsuleWatch(model) as layers:
-            for indices in np.array_split(samples, batches):
-                batch = self.batch(indices, plan.device)
-                out = self.forward(model, batch)
-                total += self.loss(model, out, batch, progress=1.0).item() * len(indices)
-                parts.append((out.scores.cpu(), out.logits.cpu()))
-        scores, logits = map(torch.cat, zip(*parts, strict=True))
+            parts = plan.team.map(answer, batches)
+        total = sum(part["loss"].item() * len(part["logits"]) for part in parts)
+        scores, logits = (torch.cat([p[name] for p in parts]) for name in ("scores", "logits"))
         return Validation(
             total / len(samples),
             self.errors(logits, samples),
             self.summary(logits, samples),
-            diagnose(layers, logits, self, samples),
+            diagnose(pooled(layers, plan.team), logits, self, samples),
             Output(scores, logits),
         )
 

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -22,6 +22,8 @@ PATIENCE = timedelta(days=30)
 """A process may wait for another's whole run. One that dies is noticed by its closed socket."""
 RESUMES = "The same command resumes."
 
+Tensors = dict[str, Tensor]
+
 
 @dataclass
 class Team:
@@ -37,6 +39,11 @@ class Team:
         """Whether this is the one process that writes and reports."""
         return self.rank == 0
 
+    @property
+    def share(self) -> slice:
+        """This process's part of a sequence. Each item is in exactly one part."""
+        return slice(self.rank, None, self.size)
+
     def total(self, *values: float) -> list[float]:
         """Each of the `values`, summed over the processes."""
         if self.size == 1:
@@ -49,10 +56,29 @@ class Team:
         self.total(0)
 
     def gather(self, value: Any) -> list[Any]:
-        """Each process's `value`, as JSON returns it."""
+        """Each process's `value`. It travels as JSON."""
+        if self.size == 1:
+            return [value]
         return [json.loads(each) for each in self._exchange(json.dumps(value).encode())]
 
-    def gather_tensors(self, tensors: dict[str, Tensor]) -> list[dict[str, Tensor]]:
+    def from_leader(self, value: Any) -> Any:
+        return self.gather(value if self.leads else None)[0]
+
+    def map(self, work: Callable[[Any], Tensors], items: Sequence[Any]) -> list[Tensors]:
+        """`work` for each of the `items`, in order and on the CPU. One process does each."""
+        own = {
+            f"{number}/{name}": each
+            for number in range(len(items))[self.share]
+            for name, each in work(items[number]).items()
+        }
+        results: list[Tensors] = [{} for _ in items]
+        for part in self.gather_tensors(own):
+            for key, each in part.items():
+                number, name = key.split("/", 1)
+                results[int(number)][name] = each
+        return results
+
+    def gather_tensors(self, tensors: Tensors) -> list[Tensors]:
         """Each process's `tensors`, on the CPU."""
         own = {name: each.detach().cpu() for name, each in tensors.items()}
         if self.size == 1:
@@ -75,7 +101,7 @@ class Team:
         if self.size == 1:
             yield from range(items)
             return
-        key = f"dealt/{self.gather(self.store.add('deals', 1))[0]}"
+        key = f"dealt/{self.from_leader(self.store.add('deals', 1))}"
         while True:
             if failure := _failure(self.store):
                 raise failure
@@ -84,8 +110,6 @@ class Team:
             yield number
 
     def _exchange(self, message: bytes) -> list[bytes]:
-        if self.size == 1:
-            return [message]
         lengths = self.total(*(len(message) * (rank == self.rank) for rank in range(self.size)))
         buffers = [bytearray(int(length)) for length in lengths]
         buffers[self.rank][:] = message
@@ -96,6 +120,7 @@ class Team:
 
 ALONE = Team()
 _joined: list[Team] = []
+_last_store: list[dist.Store] = []
 
 
 @contextmanager
@@ -124,12 +149,10 @@ def together() -> Iterator[Team]:
 
 def first_to_report() -> bool:
     """Whether no other process on this machine has yet said why the job ends."""
-    with suppress(dist.DistError):
-        return _stores[-1].add(f"reported/{os.environ['GROUP_RANK']}", 1) == 1 if _stores else True
+    for store in _last_store:
+        with suppress(dist.DistError):
+            return store.add(f"reported/{os.environ['GROUP_RANK']}", 1) == 1
     return True
-
-
-_stores: list[dist.Store] = []
 
 
 @contextmanager
@@ -138,7 +161,7 @@ def _connected() -> Iterator[Team]:
     # The store outlives calls and restarts, and the addresses that they left in it are stale.
     meeting = (store.add("capsnet/arrivals", 1) - 1) // size
     store = dist.PrefixStore(f"capsnet/{meeting}", store)
-    _stores[:] = [store]
+    _last_store[:] = [store]
     is_ours = not dist.is_initialized()
     if is_ours:
         dist.init_process_group("gloo", store=store, rank=rank, world_size=size)
