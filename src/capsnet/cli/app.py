@@ -12,6 +12,7 @@ from typing import Any
 import cyclopts
 
 from capsnet.errors import CapsnetError, unknown_name
+from capsnet.launch import is_one_of_several, rank
 from capsnet.text import printable
 
 # A command's module is imported only when it is called, which keeps --help quick.
@@ -26,6 +27,8 @@ COMMANDS = {
     "list": ("catalogue:show", "Show the models, data sets, routing algorithms and studies."),
     "bench": ("timing:bench", "Time the models on this machine."),
 }
+SHARED_COMMANDS = ("compare", "train", "study")
+"""Under torchrun, every process works on these. Any other command is left to the first."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -33,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
-        _create_app()(sys.argv[1:] if arguments is None else arguments)
+        _run(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader, such as `head`, has enough. Python flushes once more on its way out.
@@ -46,6 +49,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as interrupt:
         return _fail(f"Interrupted. {interrupt}".strip(), 130)
     return 0
+
+
+def _run(arguments: Sequence[str]) -> None:
+    if is_one_of_several() and arguments and arguments[0] in SHARED_COMMANDS:
+        from capsnet.training.team import together
+
+        with together():
+            _create_app()(arguments)
+    elif rank() == 0:
+        _create_app()(arguments)
 
 
 def _create_app() -> cyclopts.App:
@@ -103,5 +116,10 @@ def _merge_model_options(argument: cyclopts.Argument, table: dict[str, Any]) -> 
 
 
 def _fail(message: str, status: int) -> int:
+    if is_one_of_several():
+        from capsnet.training.team import first_to_report
+
+        if not first_to_report():
+            return status
     print(printable(message), file=sys.stderr)
     return status
