@@ -1,7 +1,7 @@
 """Data sets made from parts of others."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import numpy as np
 import torch
@@ -10,12 +10,13 @@ from torch import Tensor
 from capsnet.data.dataset import SPLITS, Dataset, Split
 from capsnet.data.pixels import WHITE
 from capsnet.data.storage import read_rows, spans
+from capsnet.data.viewpoints import Viewpoints
 
 
 def take(dataset: Dataset, rows: np.ndarray) -> Dataset:
     """The samples `rows`, in that order."""
-    known = {name: getattr(dataset, name) for name in ("y", "groups", "given_split", "viewpoints")}
-    chosen = {name: values[rows] for name, values in known.items() if values is not None}
+    known = {each.name: getattr(dataset, each.name) for each in fields(dataset) if each.name != "x"}
+    chosen = {name: x[rows] for name, x in known.items() if isinstance(x, np.ndarray | Viewpoints)}
     ids = [dataset.ids[row] for row in rows]
     return replace(dataset, x=read_rows(dataset.x, rows), ids=ids, **chosen)
 

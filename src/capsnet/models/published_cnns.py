@@ -94,6 +94,21 @@ class CNN2017(PlainCNN):
         self.add_output(dropout=0.5)
 
 
+@register("cnn-2017-overlap")
+class OverlapCNN2017(PlainCNN):
+    """The 2017 paper's baseline for overlapping digits: two wide convolutions with pooling."""
+
+    learning_rate = 3e-4
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        for channels, kernel in ((512, 9), (256, 5)):
+            self.add_convolution(channels, kernel)
+            self.add_pooling()
+        self.add_dense(1024)
+        self.add_output(dropout=0.0)
+
+
 @register("cnn-2018")
 class CNN2018(PlainCNN):
     """The baseline of Hinton, Sabour and Frosst 2018: two convolutions and a wide dense layer."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from capsnet.data import Dataset, Split, count_duplicates, load_dataset, make_split
+from capsnet.data.overlaps import Overlaps
 from capsnet.errors import CapsnetError
 from capsnet.inference.model_file import MODEL_FILE, outline, save
 from capsnet.models import learns_labels, model_options
@@ -28,6 +29,7 @@ from capsnet.training.folder import (
 from capsnet.training.interrupts import deferred_interrupts
 from capsnet.training.loop import run_loop
 from capsnet.training.memory import require_memory
+from capsnet.training.overlap_task import OverlapTask
 from capsnet.training.pair_task import PairTask
 from capsnet.training.parallel import require_own_devices
 from capsnet.training.plan import Plan, make_plan
@@ -144,6 +146,8 @@ def _train(plan: Plan, folder: Path, options: TrainOptions) -> None:
 def _task_of(plan: Plan) -> Task:
     if isinstance(model := outline(plan.config), TransformingAutoencoder):
         return PairTask(plan, model)
+    if isinstance(plan.dataset, Overlaps):
+        return OverlapTask(plan.dataset, plan.split.train, plan.recipe)
     return create_task(plan.dataset, plan.split.train, plan.recipe)
 
 
