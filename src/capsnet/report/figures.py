@@ -1,8 +1,8 @@
-"""Charts. Names stay out of them: the page sets those as text, in its own legend."""
+"""Charts. The page sets their titles and names as text, in its own legend."""
 
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import matplotlib
@@ -45,17 +45,32 @@ class Line:
     value: Sequence[float | None]
     low: Sequence[float | None]
     high: Sequence[float | None]
+    name: str = field(default="", kw_only=True)
 
 
 def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
-def line_chart(lines: Sequence[Line], axis: str, *, percent: bool, from_zero: bool = False) -> str:
-    """An SVG image, as a data URI. `from_zero` shows the whole range of a fraction."""
+def line_chart(
+    lines: Sequence[Line],
+    axis: str,
+    *,
+    percent: bool,
+    from_zero: bool = False,
+    log: bool = False,
+    title: str | None = None,
+) -> str:
+    """An SVG image, as a data URI. `from_zero` shows the whole range of a fraction.
+
+    A `title` comes with a legend, for a chart that stands outside the page.
+    """
     with matplotlib.rc_context(STYLE):
-        figure = Figure(figsize=(4.2, 2.5), layout="constrained")
+        figure = Figure(figsize=(4.2, 2.5 + 0.8 * bool(title)), layout="constrained")
         axes = figure.subplots()
+        if log:
+            axes.set_xscale("log")
+            axes.minorticks_off()
         for line in lines:
             value, low, high = np.array([line.value, line.low, line.high], float)
             marker = "o" if len(line.x) <= 20 else None
@@ -72,6 +87,10 @@ def line_chart(lines: Sequence[Line], axis: str, *, percent: bool, from_zero: bo
         if from_zero:
             axes.set_ylim(0, 1.03)
         axes.set_xlabel(axis)
+        if title:
+            axes.set_title(title, loc="left", fontsize=10)
+            names = [line.name for line in lines]
+            figure.legend(axes.lines, names, loc="outside lower center", ncols=2, frameon=False)
         return _svg(figure)
 
 

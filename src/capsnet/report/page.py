@@ -12,6 +12,7 @@ from capsnet.files import write_atomically
 from capsnet.report import results as fields
 from capsnet.report.confusion import confusion_view
 from capsnet.report.figures import Line, colour, line_chart, scatter_panels
+from capsnet.report.grids import published_grid
 from capsnet.report.results import FORMAT_VERSION, Results, find_row
 from capsnet.text import printable
 
@@ -43,21 +44,26 @@ def render_page(results: Results) -> str:
             f"Expected results in format {FORMAT_VERSION}, got {version!r}. "
             "Draw them with the version of capsnet that wrote them."
         )
-    colours = {model["name"]: colour(index) for index, model in enumerate(results["models"])}
-    return create_environment().get_template("report.html").render(
-        results,
-        colours=colours,
-        tables=fields.table_conditions(results),
-        forest=_forest(results),
-        sweep_charts=[_sweep_chart(results, each, colours) for each in results.get("sweeps", [])],
-        curve_charts=[_curve_chart(each, colours) for each in results.get("curves", [])],
-        scatter_panels=scatter_panels,
-        models_under=partial(fields.models_under, results),
-        find_row=partial(find_row, results),
-        confusion_view=confusion_view,
-        format_value=fields.format_value,
-        format_range=fields.format_range,
-        format_costs=fields.format_costs,
+    colours = _colours(results)
+    return (
+        create_environment()
+        .get_template("report.html")
+        .render(
+            results,
+            colours=colours,
+            conditions=fields.table_conditions(results),
+            score_tables=fields.score_tables(results),
+            published_grid=published_grid(results),
+            forest=_forest(results),
+            sweep_charts=[sweep_chart(results, each) for each in results.get("sweeps", [])],
+            curve_charts=[_curve_chart(each, colours) for each in results.get("curves", [])],
+            scatter_panels=scatter_panels,
+            find_row=partial(find_row, results),
+            confusion_view=confusion_view,
+            format_value=fields.format_value,
+            format_range=fields.format_range,
+            format_costs=fields.format_costs,
+        )
     )
 
 
@@ -72,15 +78,27 @@ def _forest(results: Results) -> list[dict[str, Any]]:
     return [row | {"at": {end: 50 + 47 * row[end] / reach for end in ENDS}} for row in rows]
 
 
-def _sweep_chart(results: Results, sweep: dict[str, Any], colours: dict[str, str]) -> dict:
+def _colours(results: Results) -> dict[str, str]:
+    return {model["name"]: colour(index) for index, model in enumerate(results["models"])}
+
+
+def sweep_chart(results: Results, sweep: dict[str, Any], titled: bool = False) -> dict:
     lines = []
-    for model, shade in colours.items():
+    for model, shade in _colours(results).items():
         rows = [find_row(results, model, name, sweep["metric"]) for name in sweep["conditions"]]
         ends = ([row[end] if row else None for row in rows] for end in ENDS)
-        lines.append(Line(shade, sweep["x"], *ends))
+        if any(rows):
+            lines.append(Line(shade, sweep["x"], *ends, name=model))
     percent = results["metrics"][sweep["metric"]]["percent"]
-    image = line_chart(lines, sweep["axis"], percent=percent, from_zero=percent)
-    return {"title": sweep["title"], "image": image}
+    image = line_chart(
+        lines,
+        sweep["axis"],
+        percent=percent,
+        from_zero=sweep.get("from_zero", percent),
+        log=sweep.get("log", False),
+        title=sweep["title"] if titled else None,
+    )
+    return {"title": sweep["title"], "image": image, "models": [line.name for line in lines]}
 
 
 def _curve_chart(curve: dict[str, Any], colours: dict[str, str]) -> dict:
@@ -88,4 +106,5 @@ def _curve_chart(curve: dict[str, Any], colours: dict[str, str]) -> dict:
         Line(colours[model], range(1, len(line["value"]) + 1), *(line[end] for end in ENDS))
         for model, line in curve["models"].items()
     ]
-    return {"title": curve["title"], "image": line_chart(lines, "Epoch", percent=curve["percent"])}
+    image = line_chart(lines, "Epoch", percent=curve["percent"])
+    return {"title": curve["title"], "image": image, "models": list(curve["models"])}

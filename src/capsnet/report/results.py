@@ -6,7 +6,7 @@ leaves out any section whose data is missing. docs/compare.md lists every field.
 
 import base64
 import io
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -42,10 +42,40 @@ def table_conditions(results: Results) -> dict[str, list[str]]:
     return tables
 
 
-def models_under(results: Results, condition: str) -> list[dict[str, Any]]:
-    """The models that were measured under `condition`."""
-    names = {row["model"] for row in results["rows"] if row["condition"] == condition}
-    return [model for model in results["models"] if model["name"] in names]
+class Column(NamedTuple):
+    heading: str
+    condition: str
+    metric: str
+
+
+class Table(NamedTuple):
+    title: str
+    columns: list[Column]
+    models: list[dict[str, Any]]
+
+
+def score_tables(results: Results) -> list[Table]:
+    """The `tables` that the results ask for, or else one for each condition."""
+    layout = results.get("tables") or {
+        condition: [(condition, name) for name in names]
+        for condition, names in table_conditions(results).items()
+    }
+    tables = []
+    for title, cells in layout.items():
+        by_metric = len({condition for condition, _ in cells}) == 1
+        columns = [
+            Column(results["metrics"][name]["title"], condition, name)
+            if by_metric
+            else Column(condition.removeprefix(f"{title}, "), condition, name)
+            for condition, name in cells
+        ]
+        models = [
+            model
+            for model in results["models"]
+            if any(find_row(results, model["name"], *cell) for cell in cells)
+        ]
+        tables.append(Table(title, columns, models))
+    return tables
 
 
 def format_number(number: float | None, metric: dict[str, Any], sign: str = "") -> str:
@@ -68,6 +98,14 @@ def format_value(number: float | None, metric: dict[str, Any], sign: str = "") -
 def format_range(row: Row, metric: dict[str, Any], sign: str = "") -> str:
     low, high = (format_number(row[end], metric, sign) for end in ("low", "high"))
     return "no interval" if MISSING in (low, high) else f"{low} to {high}"
+
+
+def format_estimate(results: Results, row: Row | None, sign: str = "") -> str:
+    """A row's value with its interval, or nothing."""
+    if row is None:
+        return ""
+    metric = results["metrics"][row["metric"]]
+    return f"{format_value(row['value'], metric, sign)} ({format_range(row, metric, sign)})"
 
 
 def format_duration(seconds: float) -> str:

@@ -3,38 +3,25 @@
 import textwrap
 from pathlib import Path
 
-from capsnet.report.results import (
-    Results,
-    find_row,
-    format_costs,
-    format_range,
-    format_value,
-    models_under,
-    table_conditions,
-)
+from capsnet.report.grids import claim_grid, published_grid, score_grid
+from capsnet.report.results import Results, format_costs, score_tables
 from capsnet.text import align, printable
 
 WIDTH = 100
 
 
 def render_text(results: Results, folder: Path) -> str:
-    """Models run across the table, since there are fewer of them than metrics."""
     blocks = [textwrap.fill(results["verdict"], WIDTH, break_on_hyphens=False)]
-    for condition, names in table_conditions(results).items():
-        models = models_under(results, condition)
-        table = [[condition, *(model["name"] for model in models)]]
-        for name in names:
-            metric = results["metrics"][name]
-            rows = [find_row(results, model["name"], condition, name) for model in models]
-            cells = [
-                f"{format_value(row['value'], metric)} ({format_range(row, metric)})" if row else ""
-                for row in rows
-            ]
-            table.append([metric["title"], *cells])
-        costs = [format_costs(model) if "parameters" in model else {} for model in models]
-        for heading in max(costs, key=len):
-            table.append([heading, *(cost.get(heading, "") for cost in costs)])
-        blocks.append(align(table))
+    for table in score_tables(results):
+        grid = score_grid(results, table)
+        if (
+            "tables" not in results
+        ):  # Models run across, since there are fewer of them than metrics.
+            costs = [format_costs(model) if "parameters" in model else {} for model in table.models]
+            grid = [list(column) for column in zip(*grid, strict=True)]
+            grid += [[name, *(c.get(name, "") for c in costs)] for name in max(costs, key=len)]
+        blocks.append(align(grid))
+    blocks += [align(grid) for grid in (claim_grid(results), published_grid(results)) if grid[1:]]
     blocks += [textwrap.fill(f"Note: {text}", WIDTH) for text in results.get("warnings", [])]
     blocks.append(f"Report: {folder / 'report.html'}")
     if ship := results.get("ship"):
