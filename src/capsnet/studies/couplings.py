@@ -1,6 +1,7 @@
 """Looking inside the routing of a trained compact-capsnet."""
 
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,10 @@ from capsnet.training.health import CapsuleWatch
 
 ROUNDS = (1, 2, 3, 4, 5, 6)
 MOST_IMAGES = 2000
-LARGEST = Metric("largest_coupling", "Largest coupling", None, decimals=1)
-VARIES = Metric("coupling_variation", "Couplings unlike the mean image's", None, decimals=1)
-MOVED = Metric("coupling_step", "Couplings changed by the last round", None, decimals=1)
+_share = partial(Metric, higher_is_better=None, decimals=1, fraction=False)
+LARGEST = _share("largest_coupling", "Largest coupling")
+VARIES = _share("coupling_variation", "Couplings unlike their mean")
+MOVED = _share("coupling_step", "Couplings moved by the last round")
 SWITCHED = Metric("switched", "Answers changed by switching routing off", None)
 DEAD = Metric("dead", "Dead capsules", False, decimals=1)
 

@@ -21,7 +21,7 @@ INTERVALS = (
     "and include the spread between seeds. The claims were fixed before training, and each is "
     "judged by its own paired 95% interval."
 )
-OUTCOMES = {"holds": "holds", "fails": "fails", "unproven": "is not borne out"}
+OUTCOMES = {"holds": "holds", "fails": "fails", "unproven": "is unproven"}
 
 
 class Metric(NamedTuple):
@@ -34,7 +34,7 @@ class Metric(NamedTuple):
     percent: bool = True
     decimals: int = 2
     fraction: bool = True
-    """Whether it lies between 0 and 1."""
+    """Whether it is a share of the samples."""
 
     def describe(self) -> dict[str, Any]:
         words = self.title[0].lower() + self.title[1:] if self.title[1].islower() else self.title
@@ -131,9 +131,10 @@ class Evidence:
     def _judge(self, claim: Row) -> str:
         metric = self.metrics[claim["metric"]]
         ours, theirs = (format_value(value, metric) for value in claim["scores"])
+        level = ", which is no measurable difference" * (claim["outcome"] == "unproven")
         return (
-            f"The claim that {claim['claim']} {OUTCOMES[claim['outcome']]} "
-            f"({metric['in_words']} {ours} against {theirs})."
+            f"The claim that {claim['claim']} {OUTCOMES[claim['outcome']]}: "
+            f"{metric['in_words']} {ours} against {theirs}{level}."
         )
 
 

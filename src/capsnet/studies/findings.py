@@ -67,7 +67,7 @@ def gather_results(trial: Trial, data: Any) -> Results:
         "rows": rows,
         "differences": differences,
         "models": models,
-        "curves": _curves(trial, metrics),
+        "curves": learning_curves({e.name: trial.metrics(e) for e in trial.entrants}, metrics),
         "galleries": draw_reconstructions(dataset, samples, outputs),
     }
     # A regression target may be the very position or size that a change alters.
@@ -124,8 +124,11 @@ def _confusion(targets: np.ndarray, seeds: list[Predictions]) -> list[list[int]]
     return np.column_stack(np.unique(pairs, axis=0, return_counts=True)).tolist()
 
 
-def _curves(trial: Trial, metrics: dict[str, Any]) -> list[dict[str, Any]]:
-    histories = {e.name: [run["history"] for run in trial.metrics(e)] for e in trial.entrants}
+def learning_curves(
+    records: dict[str, list[dict[str, Any]]], metrics: dict[str, Any]
+) -> list[dict[str, Any]]:
+    """The `curves` of a report, from the metrics.json of each model's runs."""
+    histories = {name: [run["history"] for run in runs] for name, runs in records.items()}
     watched = "mae" if "mae" in metrics else "accuracy"
     titles = {
         f"val_{watched}": f"Validation {metrics[watched]['in_words']}",

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from capsnet.data import Dataset, Split, load_dataset, make_split
 from capsnet.data.subsets import draw_rows, own_split, with_split
+from capsnet.errors import CapsnetError
 from capsnet.inference import Predictor
 from capsnet.options.compare import CompareOptions
 from capsnet.options.study import StudyOptions
@@ -64,13 +65,20 @@ class Lab:
         drawn = {name: draw_rows(dataset, rows, most.get(name), seed) for name, rows in parts}
         return with_split(dataset, Split(**drawn))
 
+    def digits(self, **most: int) -> Dataset:
+        """MNIST, which only the standard budget cuts to the `most`. quick takes mnist-5k."""
+        name = self.by_budget("mnist-5k", "mnist", "mnist")
+        return self.load(name, None, **self.by_budget({}, most, {}))
+
     def declare(
         self,
         data: Dataset,
         names: Sequence[str],
         *,
-        epochs: float,
         seeds: int,
+        epochs: float | None = None,
+        effort: float = 1,
+        shorter: int = 1,
         samples: int | None = None,
         tag: str = "",
         model_options: Mapping[str, Mapping[str, Any]] | None = None,
@@ -78,35 +86,57 @@ class Lab:
     ) -> Models:
         """Runs on `data` from `load`, for models that are named as in `compare --models`.
 
-        Less than one epoch is one pass over that share of the training split. With `samples`, each
-        seed draws so many, and a tenth as many to validate on. `tag` tells a model's runs apart.
+        Args:
+            epochs: For every model. Less than one is a pass over that share of the training split.
+            effort: Without `epochs`, each model trains for so many times its recipe's.
+            shorter: Divides `epochs`, for side runs that stay out of the report's costs.
+            samples: Each seed draws so many to train on, and a tenth as many to validate on.
+            tag: Tells a model's runs on different data apart.
+            model_options: By the model's own name, for it and its variants.
+            options: Any other fields of `TrainOptions`.
         """
         whole, first, models = own_split(data), self.options.seed, {}
-        count = samples or (ceil(epochs * len(whole.train)) if epochs < 1 else None)
         held_out = samples and max(samples // VALIDATION_SHARE, len(data.labels))
+        if epochs is not None:
+            epochs /= shorter
+            samples = ceil(epochs * (samples or len(whole.train))) if epochs < 1 else samples
+            options["epochs"] = max(round(epochs), 1)
+        splits = {
+            seed: Split(
+                draw_rows(data, whole.train, samples, seed),
+                draw_rows(data, whole.val, held_out, seed),
+                whole.test,
+            )
+            for seed in range(first, first + (self.options.seeds or seeds))
+        }
         for entrant in choose_entrants(data, CompareOptions(models=",".join(names))):
             own = {**(model_options or {}).get(entrant.options.model, {})}
             own |= entrant.options.model_options
             chosen = replace(entrant.options, model_options=own, **options)
-            jobs = []
-            for seed in range(first, first + (self.options.seeds or seeds)):
-                train = draw_rows(data, whole.train, count, seed)
-                split = Split(train, draw_rows(data, whole.val, held_out, seed), whole.test)
-                folder = "-".join(filter(None, [tag, entrant.slug, f"seed{seed}"]))
-                run = replace(chosen, seed=seed, epochs=max(round(epochs), 1))
-                jobs.append(Job(data, split, run, Path(folder)))
-            description = Entrant(entrant.name, chosen).description
-            models[entrant.name] = self._enter(entrant.name, description, jobs)
+            stem = "-".join(filter(None, [tag, entrant.slug, f"1in{shorter}" * (shorter > 1)]))
+            runs = [
+                self._add(data, split, replace(chosen, seed=seed), f"{stem}-seed{seed}", effort)
+                for seed, split in splits.items()
+            ]
+            if shorter == 1:
+                description = Entrant(entrant.name, chosen).description
+                self.accounts.setdefault(entrant.name, (description, []))[1].extend(runs)
+            models[entrant.name] = Trained(runs, self.options.device)
         return models
 
     def declare_one(
         self, name: str, description: str, dataset: Dataset, effort: float = 1, **options: Any
     ) -> Trained:
         """The single run `name`, on any data set, for `effort` times its recipe's epochs."""
-        split, chosen = self.split(dataset), TrainOptions(seed=self.options.seed, **options)
-        epochs = ceil(default_recipe(dataset, split, chosen).epochs * effort)
-        job = Job(dataset, split, replace(chosen, epochs=epochs), Path(name))
-        return self._enter(name, description, [job])
+        if self.options.seeds not in (None, 1):
+            raise CapsnetError(
+                f"This study trains each model once, so it cannot take --seeds "
+                f"{self.options.seeds}. Run it again with another --seed."
+            )
+        chosen = TrainOptions(seed=self.options.seed, **options)
+        runs = [self._add(dataset, self.split(dataset), chosen, name, effort)]
+        self.accounts[name] = description, runs
+        return Trained(runs, self.options.device)
 
     def fit(self) -> None:
         """Train, resume or reuse all the runs that are declared. torchrun shares them out."""
@@ -144,11 +174,11 @@ class Lab:
                 found += [f"{run.folder.name}{more}: {text}" for text in run.metrics["warnings"]]
         return found
 
-    def _enter(self, name: str, description: str, jobs: list[Job]) -> Trained:
-        own, runs = self.options, []
-        for dataset, split, options, folder in jobs:
-            options = replace(options, device=own.device, quiet=own.quiet)
-            self.jobs.append(Job(dataset, split, options, self.folder / "runs" / folder))
-            runs.append(Run(self.jobs[-1].out))
-        self.accounts.setdefault(name, (description, []))[1].extend(runs)
-        return Trained(runs, own.device)
+    def _add(
+        self, dataset: Dataset, split: Split, options: TrainOptions, name: str, effort: float
+    ) -> Run:
+        options = replace(options, device=self.options.device, quiet=self.options.quiet)
+        epochs = options.epochs or ceil(default_recipe(dataset, split, options).epochs * effort)
+        folder = self.folder / "runs" / name
+        self.jobs.append(Job(dataset, split, replace(options, epochs=epochs), folder))
+        return Run(folder)

@@ -1,6 +1,5 @@
 """What a transforming autoencoder has learned, as galleries and scatter plots for the report."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,8 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from capsnet.inference.redrawing import as_picture
-from capsnet.report import png_uri
+from capsnet.studies.galleries import spread_rows, strip
 from capsnet.studies.pose_probes import FRAMES, SPEED, Probe
 
 EXAMPLES = 10
@@ -22,19 +20,10 @@ FILMS = {
 }
 
 
-def _strip(name: str, images: Iterable[Tensor]) -> dict[str, Any]:
-    return {"name": name, "images": [png_uri(as_picture(each.cpu().numpy())) for each in images]}
-
-
-def _spread(probe: Probe, count: int) -> np.ndarray:
-    """Positions spread evenly through the test split, so that no example is picked by its looks."""
-    return np.linspace(0, len(probe.test) - 1, count).astype(int)
-
-
 @torch.no_grad()
 def predictions(probe: Probe, changes: Tensor) -> dict[str, Any]:
     stereo = probe.dataset.input_shape[0] == 2
-    rows = _spread(probe, EXAMPLES // (1 + stereo))
+    rows = spread_rows(len(probe.test), EXAMPLES // (1 + stereo))
     source, target, change = probe.maker.pairs(probe.test[rows], changes[rows]).to(probe.device)
     shown = {"Input": source, "Prediction": probe.model(source, change).reconstruction}
     return {
@@ -42,7 +31,7 @@ def predictions(probe: Probe, changes: Tensor) -> dict[str, Any]:
         "caption": "The model gets the input and the transformation, and never the truth."
         + " Each picture holds the left and the right eye's view." * stereo,
         "columns": len(rows),
-        "strips": [_strip(name, images) for name, images in (shown | {"Truth": target}).items()],
+        "strips": [strip(name, images) for name, images in (shown | {"Truth": target}).items()],
     }
 
 
@@ -57,7 +46,7 @@ def generative_fields(probe: Probe) -> dict[str, Any]:
         "caption": "One block for each capsule, and one tile for what each of its generation "
         "units adds to the image. Mid grey is zero, and each block has its own scale.",
         "columns": 5,
-        "strips": [_strip(f"Capsules 0 to {len(sheets) - 1}, row by row", sheets[:, None])],
+        "strips": [strip(f"Capsules 0 to {len(sheets) - 1}, row by row", sheets[:, None])],
     }
 
 
@@ -68,13 +57,13 @@ def moving_digit(probe: Probe) -> dict[str, Any]:
         "caption": f"The first test digit moves {SPEED:g} pixels a frame. The model sees the first "
         "two frames, and draws the others from poses that go on in a straight line.",
         "columns": FRAMES,
-        "strips": [_strip(title, films[name][0]) for name, title in FILMS.items()],
+        "strips": [strip(title, films[name][0]) for name, title in FILMS.items()],
     }
 
 
 @torch.no_grad()
 def poses_before_and_after(probe: Probe, pixels: float) -> dict[str, Any]:
-    samples = probe.test[_spread(probe, POINTS)]
+    samples = probe.test[spread_rows(len(probe.test), POINTS)]
 
     def x_after(shift: float) -> np.ndarray:
         images = probe.maker.view(samples, torch.tensor([shift, 0.0]).expand(len(samples), 2))

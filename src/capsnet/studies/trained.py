@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from capsnet.data import Dataset
+from capsnet.data.overlaps import are_on_top
 from capsnet.inference import Predictions, Predictor, load
 from capsnet.training import Run
 
@@ -32,9 +33,7 @@ class Trained:
         targets = self.runs[0].targets if exam is None else exam.y
         if targets.ndim == 1:
             return np.array([each.decisions == targets for each in self.answers(exam)])
-        scores = np.array([each.scores for each in self.answers(exam)])
-        weakest_label = np.where(targets > 0, scores, np.inf).min(2)
-        return weakest_label > np.where(targets > 0, -np.inf, scores).max(2)
+        return np.array([are_on_top(targets, each.scores) for each in self.answers(exam)])
 
 
 Models = dict[str, Trained]

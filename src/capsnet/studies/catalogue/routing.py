@@ -57,4 +57,6 @@ def run(lab: Lab) -> Results:
     found.cite("Matrix capsules on smallNORB, 3 rounds (Hinton et al. 2018)", 0.018, em, ERROR)
     found.cite("The same, 1 round", 0.097, UNIFORM, ERROR)
     facts = {"Data": data.name, "Epochs": epochs}
-    return found.results("Does routing matter?", NOTES, facts=facts, sweeps=sweeps)
+    return found.results(
+        "Does routing matter?", NOTES, facts=facts, sweeps=sweeps, sweeps_title="Round by round"
+    )

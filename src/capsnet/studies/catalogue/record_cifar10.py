@@ -1,0 +1,18 @@
+"""A record: the lowest error on CIFAR-10 from one capsule model, trained from scratch."""
+
+from capsnet.report import Results
+from capsnet.studies.lab import Lab
+from capsnet.studies.records import Record
+
+RECORD = Record(
+    title="Record: CIFAR-10",
+    model="compact-capsnet:width=64:shift=4:erase=12",
+    epochs=(4, 85, 400),
+    target=0.08,
+    published={"Sabour et al. 2017, with 7 models": 0.106, "Tsai et al. 2020, on a ResNet": 0.0515},
+)
+
+
+def run(lab: Lab) -> Results:
+    most = lab.by_budget({"train": 5000, "val": 500, "test": 2000}, {}, {})
+    return RECORD.attempt(lab, lab.load("cifar10", **most))
