@@ -7,6 +7,7 @@ from capsnet.errors import CapsnetError
 
 if TYPE_CHECKING:
     from capsnet import nn, routing
+    from capsnet.explorer import explain
     from capsnet.inference import export, load, predict, redraw
     from capsnet.models import create_loss, create_model, list_models
     from capsnet.studies import bench, compare, study
@@ -19,6 +20,7 @@ _HOMES = {
     "create_loss": "models",
     "create_model": "models",
     "evaluate": "training",
+    "explain": "explorer",
     "export": "inference",
     "list_models": "models",
     "load": "inference",
@@ -36,6 +38,7 @@ __all__ = [
     "create_loss",
     "create_model",
     "evaluate",
+    "explain",
     "export",
     "list_models",
     "load",

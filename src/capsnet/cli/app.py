@@ -22,6 +22,7 @@ COMMANDS = {
     "eval": ("models:evaluate", "Score a saved model on DATA."),
     "predict": ("models:predict", "Print a saved model's answers as CSV."),
     "redraw": ("models:redraw", "Draw images after a transformation, with an autoencoder."),
+    "explain": ("sharing:explain", "Write an interactive page that looks inside a model."),
     "export": ("sharing:export", "Write a saved model as one ONNX file."),
     "study": ("studies:study", "Test a published claim about capsules."),
     "list": ("catalogue:show", "Show the models, data sets, routing algorithms and studies."),

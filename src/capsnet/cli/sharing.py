@@ -10,6 +10,23 @@ from capsnet.cli.arguments import Config, SavedModel
 from capsnet.text import printable
 
 
+def explain(
+    model: SavedModel,
+    inputs: Annotated[
+        list[str] | None,
+        Parameter(help="Files, or one labelled set. By default, the run's own test samples."),
+    ] = None,
+    /,
+    *,
+    data: Annotated[
+        str | None, Parameter(help="A labelled set in which to look for the worst mistakes.")
+    ] = None,
+    out: Annotated[Path, Parameter(help="The page to write.")] = Path("explain.html"),
+    config: Config = None,
+) -> None:
+    print(printable(str(capsnet.explain(model, inputs, data=data, out=out))))
+
+
 def export(
     model: SavedModel,
     out: Annotated[Path, Parameter(help="The .onnx file to write.")],

@@ -77,7 +77,7 @@ def _pool_volume(x: Any, output_size: Sequence[int]) -> Any:
 
     for old, new in zip(x.shape[2:], output_size, strict=True):
         means = F.adaptive_avg_pool1d(torch.eye(old), new).numpy()
-        x = op.MatMul(op.Transpose(x, perm=[0, 1, 3, 4, 2]), op.Constant(value=tensor(means)))
+        x = op.MatMul(op.Transpose(x, perm=[0, 1, 3, 4, 2]), op.Constant(value=tensor(means)))  # type: ignore[type-var, arg-type]
     return x
 
 

@@ -117,10 +117,14 @@ class WholeCapsules(nn.Module):
         self.ties = nn.Parameter(torch.empty(parts, wholes).normal_(std=3))
         self.presence = nn.Linear(parts, wholes)
 
+    def shares(self, presence: Tensor) -> Tensor:
+        """[B, parts, wholes]: how much each part's vote counts in each whole's pose."""
+        return (self.ties + presence.clamp(min=1e-12).log()[..., None]).softmax(1)
+
     def forward(self, presence: Tensor, poses: Tensor) -> Encoding:
         space = self.space
         votes = space.compose(poses[:, :, None], space.from_offsets(self.relations))
-        weights = (self.ties + presence.clamp(min=1e-12).log()[..., None]).softmax(1)
+        weights = self.shares(presence)
         wholes = (votes.flatten(3) * weights[..., None]).sum(1).unflatten(2, space.shape)
         return Encoding(full_precision(self.presence(presence)).sigmoid(), wholes)
 
