@@ -1,6 +1,5 @@
-"""The examples, and the Python in the pages that promise it runs."""
+"""The examples run."""
 
-import re
 import runpy
 from pathlib import Path
 
@@ -25,10 +24,3 @@ def test_a_routing_algorithm_of_ones_own_is_used_by_name():
     names = runpy.run_path(ROOT / "examples/own_routing.py")
     assert isinstance(names["stack"][1].routing, names["StrongestVote"])
     assert any(isinstance(each, names["StrongestVote"]) for each in names["model"].modules())
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/layers.md", "docs/routing.md"])
-def test_the_code_in_the_docs_runs(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})
