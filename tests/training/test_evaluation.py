@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -48,6 +49,31 @@ def test_training_samples_are_left_out_of_data_that_has_changed(run, bars, capsy
     assert evaluate(run.folder, (x, y), split="all")["samples"] == 99
     result = evaluate(run.folder, (np.delete(x, unseen, 0), np.delete(y, unseen)))
     assert (result["split"], result["samples"]) == ("train", 99 - len(unseen))
+
+
+def test_a_model_apart_from_its_folder_calls_only_its_own_test_samples_a_test(
+    run, bars, train, tmp_path, capsys
+):
+    x, y, tested = bars.x, NAMES[bars.y], run.test_indices
+    trained = np.setdiff1d(np.arange(len(x)), tested)[1:]
+    alone = shutil.copy(run.folder / "model.safetensors", tmp_path)
+    in_another_run = shutil.copy(alone, train("other", epochs=1).folder)
+
+    def splits(train, test):
+        return {"train": (x[train], y[train]), "test": (x[test], y[test])}
+
+    for model in (alone, in_another_run, run.predictor):
+        for data, expected in [
+            ((x, y), "test"),
+            ((x[tested], y[tested]), "test"),
+            (splits(trained, tested[::-1]), "test"),
+            (splits(tested, trained), "unchecked"),
+            ((x[1:], y[1:]), "all"),
+        ]:
+            capsys.readouterr()
+            assert evaluate(model, data)["split"] == expected
+            assert ("look better than it is" in capsys.readouterr().err) == (expected != "test")
+    assert evaluate(run.folder, splits(tested, trained))["split"] == "train"
 
 
 def matched(task, **columns):

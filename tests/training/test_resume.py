@@ -1,7 +1,9 @@
 import errno
 import json
 import os
+import shutil
 import signal
+from pathlib import Path
 
 import pytest
 import torch
@@ -62,6 +64,51 @@ def test_resuming_in_and_between_epochs_gives_the_same_file(train, stop_after, m
         assert ours == theirs
     assert not list(resumed.folder.glob("checkpoint*"))
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_a_crash_at_any_change_to_the_folder_resumes_to_the_same_file(train, monkeypatch, tmp_path):
+    """A copy made just before each change to the folder is what a kill at that moment leaves."""
+    crashes = []
+
+    def copying_first(change):
+        def intercepted(path, *arguments, **keywords):
+            if os.path.exists(path) and Path(path).parent == tmp_path / "run":  # noqa: PTH110
+                crashes.append(f"crash{len(crashes)}")
+                shutil.copytree(tmp_path / "run", tmp_path / crashes[-1])
+            return change(path, *arguments, **keywords)
+
+        return intercepted
+
+    options = {"model": "cnn", "batch_size": 33}
+    with monkeypatch.context() as patch:
+        patch.setattr(state, "MIN_CHECKPOINT_SECONDS", 0)
+        patch.setattr(state, "CHECKPOINT_SHARE", 1e9)
+        for name in ("replace", "unlink"):
+            patch.setattr(os, name, copying_first(getattr(os, name)))
+        whole = train(**options)
+    assert len(crashes) >= 13  # Five results, and four checkpoints that come and go.
+    for name in crashes:
+        assert model_bytes(train(name, **options)) == model_bytes(whole)
+        assert not list(tmp_path.glob(f"{name}/.*.partial"))
+
+
+def test_ctrl_c_during_the_last_checkpoint_is_not_lost(train, before_step, monkeypatch):
+    def interrupt_the_next_save(current):
+        current.next_save = 0
+        monkeypatch.setattr(current, "save", lambda: signal.raise_signal(signal.SIGINT))
+
+    before_step(9, interrupt_the_next_save)
+    with pytest.raises(KeyboardInterrupt, match="same command resumes"):
+        train()
+
+
+def test_a_device_that_runs_out_of_memory_gets_a_remedy(train, before_step):
+    def exhaust(_):
+        raise torch.OutOfMemoryError
+
+    before_step(1, exhaust)
+    with pytest.raises(CapsnetError, match=r"ran out of memory.*--batch-size below 16"):
+        train()
 
 
 def test_resuming_repeats_no_step_and_a_finished_run_is_reused(train, stop_after, before_step):

@@ -31,6 +31,7 @@ def evaluate(model: ModelSource, data: Any, **options: Any) -> dict[str, Any]:
 
     On the data that the model was trained on, these are the test samples of its own run. Given
     the run's folder, it also leaves the samples that it learned from out of any other data.
+    Without it, other data may hold those samples, so its `split` is never "test".
     The options are the fields of `EvalOptions`.
     """
     chosen = parse_options(EvalOptions, options)
@@ -56,7 +57,7 @@ def choose_test_samples(
     """The samples that test `model` fairly, after a word for which they are."""
     if (indices := held_out(predictor, dataset)) is not None:
         return "test", indices
-    seen = None if isinstance(model, Predictor) else read_seen(Path(model))
+    seen = None if isinstance(model, Predictor) else read_seen(Path(model), predictor.origin)
     return _new_samples(predictor, dataset, seen)
 
 
@@ -69,14 +70,18 @@ def describe_origin(dataset: Dataset, split: Split, options: DataOptions) -> dic
         "target": options.target,
         "group": options.group,
         "fingerprint": fingerprint,
+        "test_fingerprint": _hash(dataset.digests[split.test]),
         "test_mask": base64.b64encode(zlib.compress(tested.tobytes())).decode(),
     }
 
 
 def _by_content(dataset: Dataset) -> tuple[np.ndarray, str]:
     """An order of the samples and a hash of them, which survive sorting and relabelling."""
-    order = dataset.digests.argsort(kind="stable")
-    return order, hashlib.sha256(dataset.digests[order].tobytes()).hexdigest()
+    return dataset.digests.argsort(kind="stable"), _hash(dataset.digests)
+
+
+def _hash(digests: np.ndarray) -> str:
+    return hashlib.sha256(np.sort(digests).tobytes()).hexdigest()
 
 
 def read_as_trained(predictor: Predictor, data: Any, options: EvalOptions) -> Dataset:
@@ -109,13 +114,14 @@ def _new_samples(
         as_model_targets(predictor.labels, dataset, indices)
     if seen is not None:
         return _without_seen(split, indices, np.isin(dataset.digests[indices], seen))
-    if split == "all" and predictor.origin.get("data") == dataset.name:
-        warn(
-            f"This {dataset.name} differs from the one that the model was trained on, so all of "
-            "it is scored. Any training samples in it make the model look better than it is. "
-            "Pass the run's folder as the model, and they are left out."
-        )
-    return split, indices
+    if predictor.origin.get("test_fingerprint") == _hash(dataset.digests[indices]):
+        return "test", indices
+    warn(
+        f"This {dataset.name} is not the data that the model's run had, and a model apart from "
+        "its run's folder cannot tell its training samples from new ones. Any that are in it "
+        "make the model look better than it is. Pass the folder as the model to leave them out."
+    )
+    return ("unchecked" if split == "test" else "all"), indices
 
 
 def _without_seen(split: str, indices: np.ndarray, seen: np.ndarray) -> tuple[str, np.ndarray]:

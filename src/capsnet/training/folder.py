@@ -85,18 +85,21 @@ def write_predictions(
     )
 
 
-def write_seen(folder: Path, digests: np.ndarray) -> None:
+def write_seen(folder: Path, digests: np.ndarray, origin: dict[str, Any]) -> None:
     """The hashes stay out of the model file, where they would show who was in the data."""
     rows = np.unique(digests)[:, None].view(np.uint8)
-    write_tensors(folder / SEEN_FILE, "seen", {"digests": torch.from_numpy(rows)})
+    write_tensors(folder / SEEN_FILE, "seen", {"digests": torch.from_numpy(rows)}, origin=origin)
 
 
-def read_seen(model: Path) -> np.ndarray | None:
+def read_seen(model: Path, origin: dict[str, Any]) -> np.ndarray | None:
     """The digests of the samples that `model` learned from, if it is still in its run's folder."""
     file = (model.parent if model.name == MODEL_FILE else model) / SEEN_FILE
     if not file.is_file():
         return None
-    rows = read_tensors(file, "seen")[0]["digests"].numpy()
+    tensors, header = read_tensors(file, "seen")
+    if header.get("origin", origin) != origin:  # The model was copied here from another run.
+        return None
+    rows = tensors["digests"].numpy()
     return rows.view(f"S{rows.shape[1]}")[:, 0]
 
 
@@ -158,7 +161,8 @@ def refuse_foreign(folder: Path, marker: str) -> None:
     """Refuse a `folder` that has visible files, unless the file `marker` shows it to be ours."""
     if folder.exists() and not folder.is_dir():
         raise CapsnetError(f"Expected a folder for the results, but {folder} is a file.")
-    if not (folder / marker).exists() and (foreign := next(folder.glob("[!.]*"), None)):
+    # In this order, because another process may write the marker in between.
+    if (foreign := next(folder.glob("[!.]*"), None)) and not (folder / marker).exists():
         raise CapsnetError(
             f"{folder} is not empty and has no {marker}, so capsnet did not make it (it holds "
             f"{foreign.name}). Choose a new or empty folder with --out."

@@ -8,8 +8,11 @@ from types import FrameType
 
 
 @contextmanager
-def deferred_interrupts() -> Iterator[threading.Event]:
-    """Sets the event on SIGINT or SIGTERM, and raises KeyboardInterrupt on a second signal."""
+def deferred_interrupts(message: str) -> Iterator[threading.Event]:
+    """Sets the event on SIGINT or SIGTERM, and raises KeyboardInterrupt(message) at the end.
+
+    A second signal raises at once.
+    """
     asked = threading.Event()
     if threading.current_thread() is not threading.main_thread():
         yield asked
@@ -26,3 +29,5 @@ def deferred_interrupts() -> Iterator[threading.Event]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler or signal.SIG_DFL)
+    if asked.is_set():
+        raise KeyboardInterrupt(message)

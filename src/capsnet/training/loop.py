@@ -20,6 +20,7 @@ from capsnet.training.randomness import Stream, derive_seed, own_random_state, s
 from capsnet.training.state import State, Tally
 from capsnet.training.step import Stepper, stepping
 from capsnet.training.task import Task
+from capsnet.training.team import RESUMES
 
 SETTLING_STEPS = 100
 """Capsules start short and normalisation starts off, so health means little before this."""
@@ -34,7 +35,7 @@ def run_loop(plan: Plan, task: Task, folder: Path, quiet: bool) -> State:
         with (
             stepping(state, plan, task) as stepper,
             progress.shown(),
-            deferred_interrupts() as interrupted,
+            deferred_interrupts(RESUMES) as interrupted,
         ):
             for epoch, position, indices in _batches(plan, record.step):
                 ends_epoch = position + 1 == plan.steps_per_epoch
@@ -117,7 +118,7 @@ def _save_if_due(state: State, plan: Plan, interrupted: bool) -> None:
                 state.save()
             team.wait()
     if stopping:
-        raise KeyboardInterrupt(f"Saved in {state.folder}. The same command resumes.")
+        raise KeyboardInterrupt(f"Saved in {state.folder}. {RESUMES}")
 
 
 def _end_epoch(state: State, plan: Plan, task: Task, epoch: int) -> None:

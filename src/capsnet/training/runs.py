@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from capsnet.data import Dataset, Split, count_duplicates, load_dataset, make_split
 from capsnet.data.overlaps import Overlaps
 from capsnet.errors import CapsnetError
@@ -134,13 +136,18 @@ def fit(
 
 def _train(plan: Plan, folder: Path, options: TrainOptions) -> None:
     task = _task_of(plan)
-    state = run_loop(plan, task, folder, options.quiet)
+    try:
+        state = run_loop(plan, task, folder, options.quiet)
+    except torch.OutOfMemoryError as error:
+        raise CapsnetError(
+            f"{plan.device} ran out of memory. If other programs use it, run the same command "
+            f"once they have ended. Otherwise, use a --batch-size below {plan.recipe.batch_size} "
+            "or smaller inputs (--size)."
+        ) from error
     if plan.team.leads:
-        with deferred_interrupts() as interrupted:
+        with deferred_interrupts(f"The run in {folder} is finished."):
             _finish(plan, task, state, describe_origin(plan.dataset, plan.split, options))
             remove_checkpoints(folder)
-        if interrupted.is_set():
-            raise KeyboardInterrupt(f"The run in {folder} is finished.")
 
 
 def _task_of(plan: Plan) -> Task:
@@ -163,7 +170,7 @@ def _finish(plan: Plan, task: Task, state: State, origin: dict[str, Any]) -> Non
         warn(warning)
     predictor = replace(task.ship(model, validation, plan), origin=origin)
     save(predictor, state.folder / MODEL_FILE)
-    write_seen(state.folder, dataset.digests[[*split.train, *split.val]])
+    write_seen(state.folder, dataset.digests[[*split.train, *split.val]], origin)
 
     size = min(plan.recipe.batch_size, predictor.batch_size)
     test = predictor.predict_dataset(dataset, split.test, size)

@@ -97,17 +97,17 @@ class Team:
                 )
 
     def deal(self, items: int) -> Iterator[int]:
-        """Numbers below `items`, each to whichever process asks first."""
+        """Numbers below `items`, one for each process, and then each to whichever asks first."""
         if self.size == 1:
             yield from range(items)
             return
         key = f"dealt/{self.from_leader(self.store.add('deals', 1))}"
-        while True:
+        number = self.rank
+        while number < items:
+            yield number
             if failure := _failure(self.store):
                 raise failure
-            if (number := self.store.add(key, 1) - 1) >= items:
-                return
-            yield number
+            number = self.size + self.store.add(key, 1) - 1
 
     def _exchange(self, message: bytes) -> list[bytes]:
         lengths = self.total(*(len(message) * (rank == self.rank) for rank in range(self.size)))
