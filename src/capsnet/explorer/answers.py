@@ -55,8 +55,8 @@ def in_words(answer: Predictions, decisions: np.ndarray) -> list[str]:
     if answer.task == "single-label":
         return [names[index] for index in decisions]
     if answer.task == "multi-label":
-        return [", ".join(names[i] for i in row.nonzero()[0]) or "no label" for row in decisions]
-    titles = [f"{name} " * (len(names) > 1) for name in names[:MOST_ROWS]]
+        return [", ".join(names[i] for i in row.nonzero()[0]) or "none" for row in decisions]
+    titles = [f"{name} = " * (len(names) > 1) for name in names[:MOST_ROWS]]
     return [
         ", ".join(f"{title}{_number(value)}" for title, value in zip(titles, row, strict=False))
         for row in decisions

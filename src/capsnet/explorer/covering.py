@@ -24,8 +24,9 @@ def describe_regions(predictor: Predictor, x: Tensor, sample: dict[str, Any]) ->
     else:
         blank = x.mean(tuple(range(1, x.ndim)), keepdim=True)
     boxes = cells(grid)
-    covered = [torch.where(owner == region, blank, x) for region in range(len(boxes))]
-    logits = run(predictor, torch.stack([x, *covered]))[0].logits
+    regions = torch.arange(-1, len(boxes)).view(-1, *[1] * x.ndim)  # The first covers nothing.
+    covered = (torch.where(owner == each, blank, x) for each in regions.split(predictor.batch_size))
+    logits = run(predictor, covered)[0].logits
     winner = sample["rows"][sample["order"][0]]["index"] if sample["rows"] else 0
     evidence = logits[:, winner]
     if predictor.model.config.task == "single-label":

@@ -17,9 +17,9 @@ from capsnet.explorer.pictures import Painter
 from capsnet.explorer.samples import Selection, select
 from capsnet.explorer.tracing import trace
 from capsnet.explorer.voting import describe_tree, describe_votes
-from capsnet.files import write_atomically
 from capsnet.inference import Predictor
 from capsnet.inference.model_file import ModelSource, as_predictor
+from capsnet.inference.tensor_file import write_file
 from capsnet.models.transforming_autoencoder import TransformingAutoencoder
 from capsnet.nn import MaskedDecoder
 from capsnet.report.explorer import is_explorer, render_explorer
@@ -50,7 +50,7 @@ def explain(
     with torch.no_grad():
         page = render_explorer(gather(predictor, select(model, predictor, inputs, data)))
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, page)
+    write_file(path, page)
     return path
 
 

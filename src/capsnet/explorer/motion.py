@@ -32,7 +32,7 @@ def plan_motion(predictor: Predictor, painter: Painter, x: Tensor) -> dict[str, 
     steps = [max(round(picture[side] * SHIFT_SHARE), 1) for side in ("width", "height")]
     turns, (right, down) = [*ANGLES], ([step * i for i in range(-2, 3)] for step in steps)
     if painter.is_plot:
-        turns, right, down = [0], [steps[0] * i for i in range(-4, 5)], [0]
+        turns, right, down = [0], sorted({round(steps[0] * i / 2) for i in range(-4, 5)}), [0]
     if isinstance(model, TransformingAutoencoder):
         if model.space.dimensions == 3:
             return None

@@ -6,9 +6,9 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from capsnet.data.storage import spans
 from capsnet.data.subsets import draw_rows
 from capsnet.errors import CapsnetError
 from capsnet.explorer.running import run
@@ -92,7 +92,12 @@ def _from_pool(predictor: Predictor, pool: Pool) -> Selection:
         target = targets[row] if labelled else None
         return Sample(dataset.ids[indices[row]], dataset.batch([indices[row]])[0], target)
 
-    errors = _errors(predictor, dataset.batch(indices), targets)
+    errors = np.concatenate(
+        [
+            _errors(predictor, dataset.batch(indices[span]), targets[span])
+            for span in spans(len(indices), dataset.input_shape)
+        ]
+    )
     wrong = int((errors > 0).sum())
     worst = np.argsort(-errors, kind="stable")[: min(wrong, MISTAKES)]
     # Classes take turns, and no example is picked for being right.
@@ -107,21 +112,15 @@ def _from_pool(predictor: Predictor, pool: Pool) -> Selection:
 
 def _errors(predictor: Predictor, x: Tensor, targets: np.ndarray) -> np.ndarray:
     """How bad each answer is, with 0 for a right one."""
-    task, errors = predictor.model.config.task, []
-    for rows in torch.arange(len(x)).split(predictor.batch_size):
-        (out, answer), truth = run(predictor, x[rows]), targets[rows.numpy()]
-        if task == "unlabelled":
-            assert out.reconstruction is not None
-            error = (out.reconstruction - predictor.scaling(x[rows])).square().flatten(1).numpy()
-            errors.append(error.mean(1))
-        elif answer.probabilities is None:
-            spread = np.abs(predictor.calibration.scale).clip(1e-30)
-            errors.append((np.abs(answer.decisions - truth) / spread).mean(1))
-        elif task == "multi-label":
-            errors.append(
-                (np.abs(answer.probabilities - truth) * (answer.decisions != truth)).max(1)
-            )
-        else:
-            right = answer.probabilities[np.arange(len(truth)), truth]
-            errors.append((1 - np.log(right.clip(1e-300))) * (answer.decisions != truth))
-    return np.concatenate(errors)
+    out, answer = run(predictor, x)
+    if answer.task == "unlabelled":
+        assert out.reconstruction is not None
+        return (out.reconstruction - predictor.scaling(x)).square().flatten(1).mean(1).numpy()
+    if answer.probabilities is None:
+        spread = np.abs(predictor.calibration.scale).clip(1e-30)
+        return (np.abs(answer.decisions - targets) / spread).mean(1)
+    wrong = answer.decisions != targets
+    if answer.task == "multi-label":
+        return (np.abs(answer.probabilities - targets) * wrong).max(1)
+    chance = answer.probabilities[np.arange(len(targets)), targets]
+    return (1 - np.log(chance.clip(1e-300))) * wrong

@@ -6,7 +6,7 @@ function verdict(sample) {
   return html("p.says", {},
     "The model says ", html("b", {}, sample.answer),
     "confidence" in sample && html("span", {}, ` (${percent(sample.confidence)})`),
-    "truth" in sample && html(`span.badge.${mark}`, {}, mark === "right" ? "right" : `label: ${sample.truth}`));
+    "truth" in sample && html(`span.badge.${mark}`, {}, mark === "right" ? "right" : `truth: ${sample.truth}`));
 }
 
 function scoreTable(sample) {
@@ -39,7 +39,7 @@ panels.answer = (sample) => html("div.columns", {},
   html("div", {},
     verdict(sample),
     sample.rows.length > 0 && scoreTable(sample),
-    sample.hidden > 0 && note(`${sample.hidden.toLocaleString("en")} weaker ones are not shown.`)));
+    sample.hidden > 0 && note(`${sample.rows.length} of ${(sample.rows.length + sample.hidden).toLocaleString("en")} are shown.`)));
 
 panels.regions = (sample) => {
   const { boxes, losses } = sample.regions, most = largest(losses);
@@ -53,7 +53,6 @@ panels.mistakes = (_, current) => html("div.cards", {}, page.samples.map((sample
     picture(sample),
     sample.answer === undefined
       ? stage("Reconstruction", image(sample.reconstruction))
-      : [html("span", {}, "Says ", html("b", {}, sample.answer)),
-         "confidence" in sample && html("small", {}, percent(sample.confidence)),
-         html("span", {}, "Label ", html("b", {}, sample.truth))]);
+      : [html("small", {}, "Says", "confidence" in sample && `, at ${percent(sample.confidence)}`),
+         html("b", {}, sample.answer), html("small", {}, "Truth"), html("b", {}, sample.truth)]);
 }));

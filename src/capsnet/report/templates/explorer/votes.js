@@ -2,10 +2,10 @@
 
 const centre = ([left, top, right, bottom]) => [WIDTH * (left + right) / 2, HEIGHT * (top + bottom) / 2];
 
-// The radius at which discs on neighbouring boxes touch.
+// The largest radius at which discs neither overlap nor hide the picture.
 function discRadius(boxes) {
   const [[x, y], ...others] = boxes.map(centre);
-  return Math.min(HEIGHT / 2, 30, ...others.map(([u, v]) => Math.hypot(u - x, v - y))) / 2;
+  return Math.min(HEIGHT / 2, 17, ...others.map(([u, v]) => Math.hypot(u - x, v - y))) / 2;
 }
 
 function pie([x, y], radius, shares, focus) {
@@ -98,8 +98,8 @@ panels.votes = (sample) => {
   };
   return [
     roundSlider(shares.length, draw),
-    html("div.columns", {},
-      figure("What each region supports", dimmed(sample, marks, field),
+    html(boxes.length > 1 ? "div.columns" : "div", {},
+      boxes.length > 1 && figure("What each region supports", dimmed(sample, marks, field),
         note("A pie stands for all the parts in one place. Point at one to outline its region.")),
       figure("Share of all the support", bars, summary)),
     cards,
