@@ -129,6 +129,15 @@ def test_ctrl_c_exits_without_a_traceback(monkeypatch, capsys):
     assert capsys.readouterr().err == "Interrupted. Saved.\n"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_full_disk_under_stdout_gets_one_message(monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    command = [sys.executable, "-m", "capsnet", "list", "routing"]
+    with open("/dev/full", "w") as full:  # noqa: PTH123
+        ended = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (ended.returncode, ended.stderr) == (1, "Error: [Errno 28] No space left on device\n")
+
+
 def test_list_names_models_data_and_routing(capsys):
     assert main(["list"]) == main(["--version"]) == 0
     words = capsys.readouterr().out.split()

@@ -40,15 +40,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _run(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()
     except BrokenPipeError:
-        # The reader, such as `head`, has enough. Python flushes once more on its way out.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        return 141  # The reader, such as `head`, has enough.
     except cyclopts.CycloptsError as error:
         return _fail(f"Error: {error}\nSee --help for what this command takes.", 2)
     except (CapsnetError, OSError) as error:
         return _fail(f"Error: {error}", 1)
     except KeyboardInterrupt as interrupt:
         return _fail(f"Interrupted. {interrupt}".strip(), 130)
+    finally:
+        _drop_unwritable_output()
     return 0
 
 
@@ -114,6 +114,14 @@ def _merge_model_options(argument: cyclopts.Argument, table: dict[str, Any]) -> 
             argument.tokens.append(
                 cyclopts.Token(keys=(name,), value=json.dumps(value, default=str))
             )
+
+
+def _drop_unwritable_output() -> None:
+    """Python flushes once more on its way out, and would complain of a closed pipe or full disk."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _fail(message: str, status: int) -> int:
