@@ -107,7 +107,12 @@ def stepping(state: State, plan: Plan, task: Task) -> Iterator[Stepper]:
     with in_parallel(Objective(state.model, plan, task), plan.team, plan.device) as objective:
         if not plan.queues_steps:
             yield Stepper(objective, state, plan, task)
-        else:
-            # To be captured, NCCL must go without the watchdog that notices a lost process.
-            capture = plan.team.size == 1 and spare > 0
-            yield QueueingStepper(objective, state, plan, task, capture)
+            return
+        # A graph would freeze the weight of this process's part, which changes with the batch.
+        capture = plan.team.size == 1 and spare > 0
+        stepper = QueueingStepper(objective, state, plan, task, capture)
+        try:
+            yield stepper
+        finally:
+            # The two refer to each other, and the next run should find the device's memory free.
+            del stepper.replayer
