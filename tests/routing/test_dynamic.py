@@ -143,14 +143,14 @@ def test_auto_serves_other_dtypes_empty_batches_and_torch_func():
 
 def test_the_operator_keeps_pytorchs_rules():
     tensors = [each.requires_grad_() for each in (*operands(), torch.randn(3, 16))]
-    torch.library.opcheck(fused.route, (*tensors, 3, False))
+    torch.library.opcheck(fused.route, (*tensors, 3, False, "cpu"))
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"backend": "cpu", "return_couplings": True}, "never stores couplings"),
-        ({"backend": "gpu"}, "no GPU kernel"),
+        ({"backend": "cpu", "return_couplings": True}, "cannot return couplings"),
+        ({"poses": torch.zeros(2, 35, 8).double(), "backend": "gpu"}, "needs float32, bfloat16"),
         ({"backend": "fast"}, "Unknown backend"),
         ({"iterations": 0}, "iterations"),
         ({"bias": torch.zeros(16)}, r"bias of shape \[3, 16\]"),

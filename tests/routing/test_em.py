@@ -6,7 +6,7 @@ import torch
 from torch.func import functional_call
 
 from capsnet import CapsnetError, nn
-from capsnet.routing import AllToAll, LayerShape, Windows
+from capsnet.routing import AllToAll, LayerShape, Shared, Windows
 from capsnet.routing.em_routing import EMRouting, fused
 from capsnet.routing.em_routing.reference import PRIOR_MASS
 
@@ -181,8 +181,8 @@ def test_the_kernel_runs_under_autocast_and_in_one_compiled_graph():
 def test_the_operator_keeps_pytorchs_rules(uniform):
     shapes = [(2, 6, 4, 4), (2, 6), (3, 4, 4, 16), (2, 33, 16)]
     tensors = [torch.rand(shape, requires_grad=True) for shape in shapes]
-    viewers = torch.zeros(2, 1, dtype=torch.int64)
-    operands = (*tensors[:3], None if uniform else tensors[3], viewers, 1, 5)
+    tables = Shared().tables(6, 3, torch.device("cpu"))
+    operands = (*tensors[:3], None if uniform else tensors[3], *tables, 5, "cpu")
     torch.library.opcheck(fused.moments_of_votes, operands)
 
 

@@ -37,6 +37,8 @@ def conv2d(
     backend: Backend = "auto",
 ) -> Tensor:
     """`F.conv2d`, then ReLU if asked. The kernels compute in float32, also under autocast."""
+    if backend == "gpu":  # There, PyTorch's own convolution is the tuned one.
+        return reference(x, weight, bias, stride, padding, relu)
     outputs, channels, height, width = weight.shape
     fits = x.ndim == 4 and x.shape[1] == channels
     fits = fits and x.shape[2] + 2 * padding >= height and x.shape[3] + 2 * padding >= width

@@ -96,6 +96,6 @@ def _coordinates(grid: tuple[int, ...], like: Tensor) -> Tensor:
     """[positions, 4]: each position's centre along each axis, then zeros."""
     if len(grid) > SIDE:
         raise CapsnetError(f"Expected a grid of at most {SIDE} axes, got {grid}.")
-    axes = [(torch.arange(size).to(like) + 0.5) / size - 0.5 for size in grid]
+    axes = [(torch.arange(size, device=like.device).to(like) + 0.5) / size - 0.5 for size in grid]
     centres = torch.stack(torch.meshgrid(axes, indexing="ij"), -1).flatten(0, -2)
     return F.pad(centres, (0, SIDE - len(grid)))

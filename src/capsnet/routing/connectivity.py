@@ -31,17 +31,18 @@ class AllToAll:
         """Softmax of `logits` [B * Q, I, J] over all the parents that see each child."""
         return logits.softmax(-1)
 
-    def viewers(self, children: int, matrices: int) -> Tensor:
-        """[P, offsets]: the parent position that sees each child position at each offset, or -1."""
-        return torch.zeros(children // matrices, 1, dtype=torch.int64)
+    def tables(self, children: int, matrices: int, device: torch.device) -> tuple[Tensor, Tensor]:
+        """Who sees whom, for kernels, with -1 for nobody.
+
+        Members [Q, slots] are the child positions that each parent position sees, and viewers
+        [P, offsets] the parent position that sees each child position at each offset.
+        """
+        members = torch.arange(children // matrices, device=device)[None]
+        return members, members.new_zeros(members.shape[1], 1)
 
     def children_per_position(self, children: int) -> float:
         """The children that some parent sees, divided by the number of parent positions."""
         return children
-
-    @property
-    def parent_positions(self) -> int:
-        return 1
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class Windows:
             )
 
     def gather(self, children: Tensor) -> Tensor:
-        table = self._table().to(children.device)
+        table = self._table(children.device)
         by_position = children.unflatten(1, (math.prod(self.grid), -1))
         if any(self.padding):
             by_position = torch.cat([by_position, torch.zeros_like(by_position[:, :1])], 1)
@@ -94,7 +95,7 @@ class Windows:
         return slots.unflatten(1, table.shape).flatten(2, 3).flatten(0, 1)
 
     def normalise(self, logits: Tensor) -> Tensor:
-        table = self._table().to(logits.device)
+        table = self._table(logits.device)
         owner = table.flatten() + 1
         per_slot = logits.logsumexp(-1).unflatten(1, (table.shape[1], -1))
         per_slot = per_slot.unflatten(0, (-1, len(table))).flatten(1, 2)
@@ -105,11 +106,11 @@ class Windows:
         total = blank.scatter_add(1, index, (per_slot - peak).exp()).gather(1, index)
         return (logits - (peak + total.log()).reshape(*logits.shape[:2], 1)).exp()
 
-    def viewers(self, children: int, matrices: int) -> Tensor:
-        table = self._table()
-        parents = torch.arange(len(table))[:, None].expand_as(table)
+    def tables(self, children: int, matrices: int, device: torch.device) -> tuple[Tensor, Tensor]:
+        table = self._table(device).contiguous()
+        parents = torch.arange(len(table), device=device)[:, None].expand_as(table)
         blank = table.new_full((math.prod(self.grid) + 1, table.shape[1]), -1)
-        return blank.scatter(0, table + 1, parents)[1:]
+        return table, blank.scatter(0, table + 1, parents)[1:]
 
     def children_per_position(self, children: int) -> float:
         axes = zip(
@@ -122,9 +123,10 @@ class Windows:
             seen *= len([index for index in covered if 0 <= index < size])
         return max(seen, 1) * children / math.prod(self.grid) / self.parent_positions
 
-    def _table(self) -> Tensor:
+    def _table(self, device: torch.device) -> Tensor:
         """[Q, offsets]: the child position at each offset of each window, or -1 for padding."""
-        positions = torch.arange(math.prod(self.grid)).view(self.grid)
+        # Made in place: a copy from the host would wait for the GPU, and break a CUDA graph.
+        positions = torch.arange(math.prod(self.grid), device=device).view(self.grid)
         margins = [pad for pad in reversed(self.padding) for _ in range(2)]
         windows = torch.nn.functional.pad(positions, margins, value=-1)
         for axis, (kernel, step) in enumerate(zip(self.kernel_size, self.stride, strict=True)):

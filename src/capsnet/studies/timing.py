@@ -89,7 +89,8 @@ def _time_model(
     model = build_model(config).to(device)
     x = torch.rand(chosen.batch_size, *config.input_shape, device=device)
     y = torch.randint(chosen.classes, (chosen.batch_size,), device=device)
-    has_kernels = device.type == "cpu" and any(hasattr(each, "backend") for each in model.modules())
+    can_choose = any(hasattr(each, "backend") for each in model.modules())
+    has_kernels = can_choose and device.type in ("cpu", "cuda")
 
     def milliseconds(task: str, backend: Backend) -> float:
         model.set_backend(backend)

@@ -6,14 +6,16 @@ import torch
 from torch import Tensor, nn
 
 from capsnet.errors import CapsnetError, require_positive
-from capsnet.kernels.backend import Backend, full_precision, use_cpu_kernel
+from capsnet.kernels.backend import Backend, choose_backend, full_precision, gpu_pose_obstacle
 from capsnet.routing.algorithm import Capsules, LayerShape, Routing, register, without_autocast
 from capsnet.routing.connectivity import AllToAll, Connectivity, Shared
 from capsnet.routing.dynamic_routing import fused, reference
 from capsnet.routing.squash import lengths
 from capsnet.routing.votes import check_shapes
 
-# With fewer vote entries the kernel's fixed cost outweighs its gain, and with fewer samples too
+OPERATION = "dynamic routing"
+
+# With fewer vote entries the CPU kernel's fixed cost outweighs its gain, and with fewer samples too
 # many of its lanes idle.
 _FEW_VOTES, _FEW_SAMPLES = 500_000, 4
 
@@ -67,7 +69,7 @@ def dynamic(
         leaky: Let a child send part of itself to no parent.
         shared: `weight` is [T, J, D, K], and child i uses the matrices of type i mod T.
         return_couplings: Also return each round's couplings, [rounds, B, I, J].
-        backend: "auto" takes the faster of "reference" and "cpu".
+        backend: "reference", the "cpu" or "gpu" kernel, or "auto" for the fastest that is safe.
     """
     require_positive(iterations=iterations)
     check_shapes(poses, weight)
@@ -81,12 +83,21 @@ def dynamic(
         # Uniform couplings are linear, so children that share matrices can be added up first.
         poses = poses.unflatten(1, (-1, weight.shape[0])).sum(1)
     samples, children, _ = poses.shape
-    pays = samples > _FEW_SAMPLES and samples * children * bias.numel() > _FEW_VOTES
-    obstacle = "never stores couplings" if return_couplings else ""
+    operands = (poses, weight, bias)
+    chosen = choose_backend(
+        backend,
+        OPERATION,
+        *operands,
+        # Unlike `and`, this leaves an exported batch size free.
+        pays=(samples > _FEW_SAMPLES) & (samples * children * bias.numel() > _FEW_VOTES),
+        obstacle="cannot return couplings" if return_couplings else "",
+        gpu_obstacle=gpu_pose_obstacle(poses, weight),
+    )
     with without_autocast(poses):
-        if use_cpu_kernel(backend, poses, weight, bias, pays=pays, obstacle=obstacle):
-            return fused.route(poses, weight, bias, iterations, leaky)[0]
-        parents, couplings = reference.route(poses, weight, bias, iterations, leaky)
+        if chosen != "reference":
+            widened = [each.float() for each in operands]
+            return fused.route(*widened, iterations, leaky, chosen)[0].to(poses.dtype)
+        parents, couplings = reference.route(*operands, iterations, leaky)
     return (parents, couplings) if return_couplings else parents
 
 

@@ -1,4 +1,4 @@
-"""The kernels of dynamic routing. `cpu.py` describes their arrays and runs the rounds."""
+"""The kernels of dynamic routing. `cpu.py` describes their arrays and plans their tasks."""
 
 import numpy as np
 

@@ -4,13 +4,16 @@ import torch
 from torch import Tensor, nn
 
 from capsnet.errors import CapsnetError, require_positive
-from capsnet.kernels.backend import Backend, use_cpu_kernel
+from capsnet.kernels.backend import Backend, choose_backend, gpu_pose_obstacle
 from capsnet.routing.algorithm import Capsules, LayerShape, Routing, register
 from capsnet.routing.connectivity import Connectivity
-from capsnet.routing.em_routing import fused, reference
+from capsnet.routing.em_routing import fused, fused_m_step, reference
 
-# With fewer vote entries, the kernel's fixed cost outweighs its gain.
+OPERATION = "EM routing"
+
+# With fewer vote entries, the CPU kernel's fixed cost outweighs its gain.
 _FEW_VOTES = 20_000
+_LONGEST_GPU_SIDE = 32
 
 
 @register("em")
@@ -57,15 +60,32 @@ class EMRouting(Routing):
             self.sharpness,
             expected_mass=connectivity.children_per_position(poses.shape[1]) / weight.shape[1],
         )
-        pays = poses.numel() * weight.shape[1] > _FEW_VOTES
-        obstacle = "never stores couplings" if return_couplings else ""
         operands = (poses, activations, weight)
-        if use_cpu_kernel(self.backend, *operands, pays=pays, obstacle=obstacle):
-            kernel = fused.EStep(*operands, connectivity)
-            return Capsules(*reference.run_rounds(kernel, self.beta_u, self.beta_a, settings))
+        chosen = choose_backend(
+            self.backend,
+            OPERATION,
+            *operands,
+            pays=poses.numel() * weight.shape[1] > _FEW_VOTES,
+            obstacle="cannot return couplings" if return_couplings else "",
+            gpu_obstacle=gpu_pose_obstacle(poses, weight) or _gpu_matrix_obstacle(weight),
+        )
+        if chosen != "reference":
+            kernel = fused.EStep(
+                poses.float(), activations.float(), weight.float(), connectivity, chosen
+            )
+            run_rounds = fused_m_step.run_rounds if chosen == "gpu" else reference.run_rounds
+            means, active = run_rounds(kernel, self.beta_u.float(), self.beta_a.float(), settings)
+            return Capsules(means.to(poses.dtype), active.to(poses.dtype))
         e_step = reference.EStep(*operands, connectivity)
         parents = reference.run_rounds(e_step, self.beta_u, self.beta_a, settings)
         return Capsules(*parents, torch.stack(e_step.assignments) if return_couplings else None)
 
     def extra_repr(self) -> str:
         return f"iterations={self.iterations}, backend={self.backend!r}"
+
+
+def _gpu_matrix_obstacle(weight: Tensor) -> str:
+    _, _, dim, columns = weight.shape
+    if max(dim, columns) > _LONGEST_GPU_SIDE:
+        return f"needs vote matrices with sides of at most {_LONGEST_GPU_SIDE}, got {dim}x{columns}"
+    return ""

@@ -1,10 +1,8 @@
 """EM routing's E step on the CPU, with one child's votes at a time recomputed in cache.
 
 Each lane holds one parent type, in G vectors. Walking child by child lets all the windows that
-see a child compete for it, in the same pass that adds up their moments. Poses are
-[B, P * T, R, K], weights [offsets * T, D, K, lanes], and E = R * D is the size of a vote.
-Gaussians, moments and their gradients are [B * Q, 2 * E + 1, lanes]: mean or first moment, then
-precision or second moment, then log scale or mass.
+see a child compete for it, in the same pass that adds up their moments. Arrays are as in
+`fused.py`, with J padded to whole vectors.
 """
 
 import math
@@ -28,24 +26,27 @@ def forward(
     activations: Tensor,
     weight: Tensor,
     gaussians: Tensor | None,
+    members: Tensor,
     viewers: Tensor,
-    parent_positions: int,
     parents: int,
-) -> Tensor:
+) -> tuple[Tensor, Tensor]:
+    """The moments. The backward pass needs no denominators."""
     samples, size = len(poses), poses.shape[2] * weight.shape[1]
     chunks = min(math.ceil(_TASKS / samples), poses.shape[1] // len(viewers))
-    moments = empty(chunks, samples * parent_positions, 2 * size + 1, weight.shape[3])
+    moments = empty(chunks, samples * len(members), 2 * size + 1, weight.shape[3])
     shared, scratch = _operands(poses, activations, weight, gaussians, moments[0], viewers, parents)
     launch(add_moments, chunks * samples, moments, *shared, scratch=scratch)
-    return moments.sum(0) if chunks > 1 else moments[0]
+    return moments.sum(0) if chunks > 1 else moments[0], torch.empty(0)
 
 
 def backward(
     grad: Tensor,
+    log_totals: Tensor,
     poses: Tensor,
     activations: Tensor,
     weight: Tensor,
     gaussians: Tensor | None,
+    members: Tensor,
     viewers: Tensor,
     parents: int,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:

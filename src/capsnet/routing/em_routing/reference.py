@@ -41,6 +41,9 @@ class Settings(NamedTuple):
     expected_mass: float
     """The mass that a parent of this layer gets on average when all children are active."""
 
+    def logit_scale(self, step: int) -> float:
+        return self.inverse_temperature * step / self.iterations
+
 
 def run_rounds(
     e_step: Callable[[Gaussians | None], Moments], beta_u: Tensor, beta_a: Tensor, fixed: Settings
@@ -54,7 +57,7 @@ def run_rounds(
         variance = (second / (mass + PRIOR_MASS) - shift.square()).relu() + fixed.variance_floor
         log_sigma = 0.5 * variance.log().mean(1, keepdim=True)
         cost = mass / fixed.expected_mass * (beta_u + log_sigma)
-        logit = fixed.inverse_temperature * step / fixed.iterations * (beta_a - cost)
+        logit = fixed.logit_scale(step) * (beta_a - cost)
         if step < fixed.iterations:
             weight = fixed.sharpness
             log_scale = F.logsigmoid(logit) - weight * mean.shape[1] * log_sigma
