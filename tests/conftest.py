@@ -1,5 +1,11 @@
+import os
+
 import pytest
 import torch
+
+# Triton reads this when it is imported. Without a GPU, its kernels then run in NumPy.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -34,21 +40,9 @@ def poisoned(monkeypatch):
 @pytest.fixture
 def assert_matches_reference(poisoned):
     """Checks `function(*inputs, backend=...)` against its float64 reference, with all gradients."""
+    from capsnet.diagnosis.cases import Problem, kernel_error
 
     def check(function, *inputs, tolerance=1e-4):
-        results = {}
-        for backend, dtype in [("reference", torch.float64), ("cpu", torch.float32)]:
-            leaves = [tensor.detach().to(dtype).requires_grad_() for tensor in inputs]
-            outputs = function(*leaves, backend=backend)
-            outputs = [outputs] if isinstance(outputs, torch.Tensor) else list(outputs)
-            draws = torch.Generator().manual_seed(1)
-            seeds = [torch.randn(each.shape, generator=draws).to(dtype) for each in outputs]
-            results[backend] = [*outputs, *torch.autograd.grad(outputs, leaves, seeds)]
-        for index, (actual, expected) in enumerate(
-            zip(results["cpu"], results["reference"], strict=True)
-        ):
-            assert actual.shape == expected.shape
-            error = (actual - expected).abs().max() / expected.abs().max()
-            assert error <= tolerance, f"result {index} is off by {error:.1e}"
+        assert kernel_error(Problem(function, inputs), "cpu", torch.device("cpu")) <= tolerance
 
     return check

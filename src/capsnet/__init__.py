@@ -7,6 +7,7 @@ from capsnet.errors import CapsnetError
 
 if TYPE_CHECKING:
     from capsnet import nn, routing
+    from capsnet.diagnosis import doctor
     from capsnet.explorer import explain
     from capsnet.inference import export, load, predict, redraw
     from capsnet.models import create_loss, create_model, list_models
@@ -19,6 +20,7 @@ _HOMES = {
     "compare": "studies",
     "create_loss": "models",
     "create_model": "models",
+    "doctor": "diagnosis",
     "evaluate": "training",
     "explain": "explorer",
     "export": "inference",
@@ -37,6 +39,7 @@ __all__ = [
     "compare",
     "create_loss",
     "create_model",
+    "doctor",
     "evaluate",
     "explain",
     "export",

@@ -27,6 +27,7 @@ COMMANDS = {
     "study": ("studies:study", "Test a published claim about capsules."),
     "list": ("catalogue:show", "Show the models, data sets, routing algorithms and studies."),
     "bench": ("timing:bench", "Time the models on this machine."),
+    "doctor": ("diagnosis:doctor", "Show what runs where, and check the kernels on this machine."),
 }
 SHARED_COMMANDS = ("compare", "train", "study")
 """Under torchrun, every process works on these. Any other command is left to the first."""
