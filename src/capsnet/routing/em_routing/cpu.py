@@ -16,47 +16,34 @@ from capsnet.kernels.simd import (
     LANES,
 )
 from capsnet.routing.em_routing.cpu_kernels import add_gradients, add_moments
+from capsnet.routing.em_routing.fused import Operands
 
 _TASKS = 16
 _WEIGHT_COPIES = 8
 
 
-def forward(
-    poses: Tensor,
-    activations: Tensor,
-    weight: Tensor,
-    gaussians: Tensor | None,
-    members: Tensor,
-    viewers: Tensor,
-    parents: int,
-) -> tuple[Tensor, Tensor]:
+def forward(operands: Operands) -> tuple[Tensor, Tensor]:
     """The moments. The backward pass needs no denominators."""
+    poses, _, weight, _, members, viewers, _ = operands
     samples, size = len(poses), poses.shape[2] * weight.shape[1]
     chunks = min(math.ceil(_TASKS / samples), poses.shape[1] // len(viewers))
     moments = empty(chunks, samples * len(members), 2 * size + 1, weight.shape[3])
-    shared, scratch = _operands(poses, activations, weight, gaussians, moments[0], viewers, parents)
+    shared, scratch = _arguments(operands, moments[0])
     launch(add_moments, chunks * samples, moments, *shared, scratch=scratch)
     return moments.sum(0) if chunks > 1 else moments[0], torch.empty(0)
 
 
 def backward(
-    grad: Tensor,
-    log_totals: Tensor,
-    poses: Tensor,
-    activations: Tensor,
-    weight: Tensor,
-    gaussians: Tensor | None,
-    members: Tensor,
-    viewers: Tensor,
-    parents: int,
+    grad: Tensor, log_totals: Tensor, operands: Operands
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The gradients of poses, activations, weight and the Gaussians (empty if there are none)."""
+    poses, activations, weight, gaussians, _, viewers, _ = operands
     copies = min(len(poses), _WEIGHT_COPIES)
     chunks = min(math.ceil(_TASKS / copies), poses.shape[1] // len(viewers))
     grad_poses, grad_activations = empty(*poses.shape), empty(*activations.shape)
     grad_weight = empty(copies, *weight.shape)
     grad_gaussians = empty(chunks, 0 if gaussians is None else len(grad), *grad.shape[1:])
-    shared, scratch = _operands(poses, activations, weight, gaussians, grad, viewers, parents)
+    shared, scratch = _arguments(operands, grad)
     launch(
         add_gradients,
         chunks * copies,
@@ -68,16 +55,11 @@ def backward(
     return grad_poses, grad_activations, grad_weight.sum(0), summed
 
 
-def _operands(
-    poses: Tensor,
-    activations: Tensor,
-    weight: Tensor,
-    gaussians: Tensor | None,
-    stand_in: Tensor,
-    viewers: Tensor,
-    parents: int,
+def _arguments(
+    operands: Operands, stand_in: Tensor
 ) -> tuple[tuple[object, ...], list[tuple[int, ...]]]:
     """What both kernels take."""
+    poses, activations, weight, gaussians, _, viewers, parents = operands
     (_, dim, columns, lanes), rows, offsets = weight.shape, poses.shape[2], viewers.shape[1]
     spare_lanes = torch.zeros(lanes)
     spare_lanes[parents:] = -math.inf

@@ -6,7 +6,7 @@ then precision or second moment, then log scale or mass.
 """
 
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +16,20 @@ from capsnet.errors import CapsnetError
 from capsnet.kernels.backend import LANES
 from capsnet.routing.connectivity import Connectivity
 from capsnet.routing.em_routing.reference import Gaussians, Moments
+
+
+class Operands(NamedTuple):
+    """What each device's `forward` and `backward` take."""
+
+    poses: Tensor
+    activations: Tensor
+    weight: Tensor
+    gaussians: Tensor | None
+    """None in the first round, whose assignments are uniform."""
+    members: Tensor
+    viewers: Tensor
+    parents: int
+    """J, less any padding."""
 
 
 class EStep:
@@ -69,8 +83,8 @@ def moments_of_votes(
     backend: str,
 ) -> tuple[Tensor, Tensor]:
     """The moments and, from a GPU, the log of each child's softmax denominator."""
-    kernels = import_module(f"{__package__}.{backend}")
-    return kernels.forward(poses, activations, weight, gaussians, members, viewers, parents)
+    operands = Operands(poses, activations, weight, gaussians, members, viewers, parents)
+    return import_module(f"{__package__}.{backend}").forward(operands)
 
 
 @torch.library.custom_op("capsnet::em_moments_backward", mutates_args=())
@@ -86,8 +100,8 @@ def _moments_backward(
     parents: int,
     backend: str,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    operands = (poses, activations, weight, gaussians, members, viewers, parents)
-    return import_module(f"{__package__}.{backend}").backward(grad, log_totals, *operands)
+    operands = Operands(poses, activations, weight, gaussians, members, viewers, parents)
+    return import_module(f"{__package__}.{backend}").backward(grad, log_totals, operands)
 
 
 @moments_of_votes.register_fake

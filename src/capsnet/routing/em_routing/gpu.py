@@ -13,6 +13,7 @@ from torch import Tensor
 
 from capsnet.kernels.gpu import THREADS, add_parts, block, launch, split
 from capsnet.routing.em_routing import gpu_kernels as kernels
+from capsnet.routing.em_routing.fused import Operands
 from capsnet.routing.em_routing.gpu_votes import Children, Sizes
 
 _PROGRAMS = 2048
@@ -22,36 +23,22 @@ _VOTE = 16
 _SHARED_PARENTS = 16
 
 
-def forward(
-    poses: Tensor,
-    activations: Tensor,
-    weight: Tensor,
-    gaussians: Tensor | None,
-    members: Tensor,
-    viewers: Tensor,
-    parents: int,
-) -> tuple[Tensor, Tensor]:
+def forward(operands: Operands) -> tuple[Tensor, Tensor]:
     """The moments, and each child's log denominator."""
+    poses, activations, weight, gaussians, members, viewers, _ = operands
     sizes, log_totals = _sizes(poses, weight, members, viewers), torch.empty_like(activations)
     by_type = None if gaussians is None else _types_last(weight, sizes)
-    operands = (log_totals, poses, by_type, gaussians, viewers, len(poses), sizes)
-    launch(kernels.normalise, _child_grid(poses, sizes), *operands)
+    arguments = (log_totals, poses, by_type, gaussians, viewers, len(poses), sizes)
+    launch(kernels.normalise, _child_grid(poses, sizes), *arguments)
     children = Children(poses, activations, log_totals, None)
     return _sum_for_parents(children, weight, gaussians, None, members, sizes), log_totals
 
 
 def backward(
-    grad: Tensor,
-    log_totals: Tensor,
-    poses: Tensor,
-    activations: Tensor,
-    weight: Tensor,
-    gaussians: Tensor | None,
-    members: Tensor,
-    viewers: Tensor,
-    parents: int,
+    grad: Tensor, log_totals: Tensor, operands: Operands
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The gradients of poses, activations, weight and the Gaussians (empty if there are none)."""
+    poses, activations, weight, gaussians, members, viewers, parents = operands
     sizes = _sizes(poses, weight, members, viewers)
     grad_poses, grad_activations = torch.empty_like(poses), torch.empty_like(activations)
     launch(
@@ -66,8 +53,8 @@ def backward(
     uses = len(grad) * sizes.SLOTS // sizes.OFFSETS
     parts, length = split(uses, programs, _PROGRAMS, least=16)
     partial = weight.new_empty(parts, *weight.shape)
-    operands = (children, weight, gaussians, grad, members, uses, length, sizes)
-    launch(kernels.weight_gradients, (programs, parts), partial, *operands)
+    arguments = (children, weight, gaussians, grad, members, uses, length, sizes)
+    launch(kernels.weight_gradients, (programs, parts), partial, *arguments)
 
     grad_gaussians = grad.new_empty(0)
     if gaussians is not None:
@@ -87,8 +74,8 @@ def _sum_for_parents(
     programs = math.ceil(windows * sizes.J / sizes.LANES)
     parts, length = split(sizes.SLOTS * sizes.T, programs, _PROGRAMS, least=16)
     partial = weight.new_empty(parts, windows, 2 * sizes.R * sizes.D + 1, sizes.J)
-    operands = (children, weight, gaussians, grad, members, windows, length, sizes)
-    launch(kernels.sum_for_parents, (programs, parts), partial, *operands)
+    arguments = (children, weight, gaussians, grad, members, windows, length, sizes)
+    launch(kernels.sum_for_parents, (programs, parts), partial, *arguments)
     return add_parts(partial)
 
 
