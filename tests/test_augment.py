@@ -122,3 +122,12 @@ def test_erasing_sets_one_patch_to_the_mean(spatial):
 def test_bad_changes_are_refused(changes, shape, message):
     with pytest.raises(CapsnetError, match=message):
         Augmentation().changed(changes, shape)
+
+
+def test_clutter_comes_from_the_middle_of_other_samples():
+    x = torch.zeros(50, 1, 24, 24)
+    x[..., 4:20, 4:20] = torch.arange(1.0, 51)[:, None, None, None]
+    cluttered = augment(x, Augmentation(clutter=4), draws())
+    pasted = cluttered != x
+    assert pasted.sum((1, 2, 3)).max() == 2 * 4 * 4 and pasted.any((1, 2, 3)).all()
+    assert (cluttered[pasted] > 0).all()

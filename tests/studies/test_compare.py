@@ -215,7 +215,7 @@ def test_default_models():
     def names(data, **options):
         return [entrant.name for entrant in choose_entrants(data, CompareOptions(**options))]
 
-    assert names("mnist-5k") == names("mnist") == ["capsnet", "cnn"]
+    assert names("mnist-5k") == names("mnist") == ["capsnet", "frame-capsnet", "cnn"]
     assert names("photos") == ["compact-capsnet", "compact-capsnet:uniform", "cnn"]
     assert names("photos", models=["cnn", " capsnet"]) == ["cnn", "capsnet"]
 

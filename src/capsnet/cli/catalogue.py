@@ -4,11 +4,12 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-Kind = Literal["models", "data", "routing", "studies"]
+Kind = Literal["models", "trained", "data", "routing", "studies"]
 
 
 def show(kind: Annotated[Kind | None, Parameter(help="Show only these.")] = None, /) -> None:
     from capsnet.data import list_datasets
+    from capsnet.inference.model_file import SHIPPED_MODELS
     from capsnet.models import list_models, model_options
     from capsnet.routing.algorithm import find_algorithm, list_algorithms
     from capsnet.studies import list_studies
@@ -20,6 +21,7 @@ def show(kind: Annotated[Kind | None, Parameter(help="Show only these.")] = None
     algorithms = {name: find_algorithm(name).__doc__ or "" for name in list_algorithms()}
     sections = {
         "models": ("Models", models),
+        "trained": ("Trained models", SHIPPED_MODELS),
         "data": ("Data sets", list_datasets()),
         "routing": ("Routing", {name: doc.split("\n")[0] for name, doc in algorithms.items()}),
         "studies": ("Studies", list_studies()),

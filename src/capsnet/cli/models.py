@@ -58,10 +58,11 @@ def predict(
     options: Annotated[PredictOptions | None, FLAT] = None,
     config: Config = None,
 ) -> None:
-    options = options or PredictOptions()
-    predictor = capsnet.load(model, options.device)
+    from capsnet.inference.model_file import stream
+
+    batches = stream(model, inputs, options or PredictOptions(), one_off=True)
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    for index, batch in enumerate(predictor.stream(inputs, options.batch_size, one_off=True)):
+    for index, batch in enumerate(batches):
         header = [] if index else [batch.columns()]
         for row in (*header, *batch.rows()):
             writer.writerow(printable(spreadsheet_safe(cell)) for cell in row)

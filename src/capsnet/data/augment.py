@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from numbers import Real
+from functools import reduce
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -13,6 +14,7 @@ from capsnet.data.warping import resample, similarity
 from capsnet.errors import CapsnetError, unknown_name
 from capsnet.options.data import TaskName
 
+SCRAPS = 2
 MOST_COLOURS = 4
 """An image with more channels is taken for a many-band patch, labelled by its centre."""
 
@@ -34,17 +36,24 @@ class Augmentation:
     """The largest factor by which an image grows or shrinks."""
     erase: int = 0
     """The side of a patch that is set to the sample's mean, anywhere in it."""
+    clutter: int = 0
+    """The side of two patches from the middle of other samples, which are pasted anywhere."""
 
     def changed(self, changes: Mapping[str, Any], shape: Sequence[int]) -> "Augmentation":
         """With a user's `changes` to its fields, checked for samples of `shape`."""
         side = max(shape[1:], default=0)
-        limits = {"shift": (0, side), "rotate": (0, 180), "zoom": (1, 4), "erase": (0, side)}
+        limits = {"rotate": (0, 180), "zoom": (1, 4)}
+        limits |= dict.fromkeys(("shift", "erase", "clutter"), (0, side))
         checked = {}
         for name, value in changes.items():
             if name not in vars(self):
                 raise unknown_name("augmentation", name, vars(self))
             kind, (low, high) = type(getattr(Augmentation, name)), limits.get(name, (0, 1))
-            if not (isinstance(value, Real) and low <= value <= high and kind(value) == value):
+            if not (
+                isinstance(value, int | float | np.number)
+                and low <= value <= high
+                and kind(value) == value
+            ):
                 wanted = f"a {'whole ' * (kind is int)}number from {low} to {high}"
                 wanted = "true or false" if kind is bool else wanted
                 raise CapsnetError(f"Expected {name} to be {wanted}, got {value!r}.")
@@ -92,7 +101,9 @@ def draw_changes(
         for reach in _reaches(spatial, augmentation.shift):
             columns.append(torch.randint(2 * reach + 1, (count, 1), generator=generator).float())
         uniform = augmentation.mirror + 2 * augmentation.warps
-        uniform += len(spatial) * bool(augmentation.erase)
+        uniform += len(spatial) * (
+            bool(augmentation.erase) + 2 * SCRAPS * bool(augmentation.clutter)
+        )
         columns.append(torch.rand(count, uniform, generator=generator))
     return torch.cat(columns, 1)
 
@@ -111,7 +122,10 @@ def apply_changes(x: Tensor, augmentation: Augmentation, draws: Tensor) -> Tenso
         axes = similarity(degrees, augmentation.zoom ** (2 * next(columns) - 1))
         x = resample(x, axes, x.new_zeros(len(x), 2))
     if augmentation.erase:
-        x = _erase(x, augmentation.erase, columns)
+        inside = _patch(x, augmentation.erase, _corners(x, augmentation.erase, columns))
+        x = torch.where(inside, x.mean(tuple(range(2, x.ndim)), keepdim=True), x)
+    if augmentation.clutter:
+        x = _clutter(x, augmentation.clutter, columns)
     return x
 
 
@@ -130,11 +144,29 @@ def _shift(x: Tensor, shift: int, columns: Iterator[Tensor]) -> Tensor:
     return windows.movedim(1, 1 + len(spatial))[torch.arange(len(x), device=x.device), *offsets]
 
 
-def _erase(x: Tensor, side: int, columns: Iterator[Tensor]) -> Tensor:
-    inside = x.new_ones(len(x), 1, dtype=torch.bool)
-    for size in x.shape[2:]:
-        start = (next(columns) * size).long() - side // 2
-        offset = torch.arange(size, device=x.device) - start[:, None]
-        along = (offset >= 0) & (offset < side)
-        inside = inside[..., None] & along.view(len(x), *[1] * (inside.ndim - 1), size)
-    return torch.where(inside, x.mean(tuple(range(2, x.ndim)), keepdim=True), x)
+def _clutter(x: Tensor, side: int, columns: Iterator[Tensor]) -> Tensor:
+    cluttered = x
+    for step in range(1, SCRAPS + 1):
+        corners, scrap = _corners(x, side, columns), x.roll(step, 0)
+        for axis, corner in enumerate(corners, start=2):
+            size = x.shape[axis]
+            source = ((0.25 + next(columns) / 2) * size).long() - side // 2
+            index = (_offsets(x, axis, corner - source)).clamp(0, size - 1)
+            scrap = scrap.gather(axis, index.expand_as(x))
+        cluttered = torch.where(_patch(x, side, corners), scrap, cluttered)
+    return cluttered
+
+
+def _corners(x: Tensor, side: int, columns: Iterator[Tensor]) -> list[Tensor]:
+    return [(next(columns) * size).long() - side // 2 for size in x.shape[2:]]
+
+
+def _patch(x: Tensor, side: int, corners: list[Tensor]) -> Tensor:
+    offsets = [_offsets(x, axis, corner) for axis, corner in enumerate(corners, start=2)]
+    return reduce(torch.logical_and, [(each >= 0) & (each < side) for each in offsets])
+
+
+def _offsets(x: Tensor, axis: int, origin: Tensor) -> Tensor:
+    """Each sample's positions along `axis` from its `origin`, shaped to broadcast with `x`."""
+    offsets = torch.arange(x.shape[axis], device=x.device) - origin[:, None]
+    return offsets.view(len(x), *(-1 if each == axis else 1 for each in range(1, x.ndim)))

@@ -21,7 +21,7 @@ from capsnet.data.arrays import (
     matching_layout,
     require_samples,
 )
-from capsnet.data.decoding import Decoding
+from capsnet.data.decoding import Decoding, Original
 from capsnet.data.folders import walk
 from capsnet.data.images import pixels_of
 from capsnet.data.manifest import MANIFEST_SUFFIXES, manifest_files
@@ -29,17 +29,17 @@ from capsnet.data.sample_files import conform_picture, decode_file
 from capsnet.data.wording import quoted, reading
 from capsnet.errors import CapsnetError
 
-Samples = Iterator[tuple[str, np.ndarray]]
+Samples = Iterator[tuple[str, np.ndarray, Original]]
 
 
 def decode_inputs(inputs: Any, decoding: Decoding, name: str = "input") -> Samples:
-    """Each sample's name and stored form, from a path, an image, an array or several of these."""
+    """Each sample's name, stored form and original, from paths, images or arrays."""
     if isinstance(inputs, str | os.PathLike):
         yield from _from_path(os.fspath(inputs), decoding)
     elif isinstance(inputs, Image.Image):
         with reading(name, "an image"):
             picture = pixels_of(inputs)
-        yield name, conform_picture(*picture, decoding, name)
+        yield name, conform_picture(*picture, decoding, name), inputs
     elif _is_collection(inputs):
         index = -1
         for index, item in enumerate(inputs):
@@ -74,7 +74,7 @@ def _from_path(name: str, decoding: Decoding) -> Samples:
     elif suffix in MANIFEST_SUFFIXES:
         _, ids, paths = manifest_files(path)
         for sample, listed in zip(ids, paths, strict=True):
-            yield sample, decode_file(Path(listed), decoding)
+            yield sample, decode_file(Path(listed), decoding), Path(listed)
     elif suffix == ".npy":
         yield from _from_array(open_npy(path), decoding, name)
     elif suffix == ".npz":
@@ -82,7 +82,7 @@ def _from_path(name: str, decoding: Decoding) -> Samples:
             for key in sample_arrays(arrays, path):
                 yield from _from_array(arrays[key], decoding, f"{name}:{key}")
     else:
-        yield name, decode_file(path, decoding)
+        yield name, decode_file(path, decoding), path
 
 
 def _from_array(x: np.ndarray | Member, decoding: Decoding, name: str) -> Samples:
@@ -92,7 +92,7 @@ def _from_array(x: np.ndarray | Member, decoding: Decoding, name: str) -> Sample
     sample_name = (lambda _: name) if single else partial(indexed, name)
     layout = matching_layout(x.shape[1:], decoding, name)
     samples = chain.from_iterable(decode_array(x, decoding, layout, name, sample_name))
-    return ((sample_name(index), sample) for index, sample in enumerate(samples))
+    return ((sample_name(index), sample, x.shape[1:]) for index, sample in enumerate(samples))
 
 
 def _is_single(shape: tuple[int, ...], decoding: Decoding) -> bool:

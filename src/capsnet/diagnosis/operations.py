@@ -4,9 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import torch
+from torch import Tensor
+
 from capsnet import nn
-from capsnet.diagnosis.cases import Case, layer_case
-from capsnet.routing import dynamic_routing, em_routing
+from capsnet.diagnosis.cases import Case, Problem, layer_case
+from capsnet.kernels.backend import Backend
+from capsnet.routing import dynamic_routing, em_routing, frame_routing
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,14 @@ class Operation:
     """Small, at sizes that fill no vector or tile."""
     gpu_cases: Sequence[Case] = ()
     """More for a GPU, at the models' own sizes. An operation that has none has no GPU kernel."""
+
+
+def _frame_routing() -> Problem:
+    def run(parts: Tensor, slots: Tensor, guesses: Tensor, backend: Backend) -> list[Tensor]:
+        found = frame_routing.search(parts, slots, guesses, 1, backend)[-1]
+        return [found, frame_routing.agreeing_mass(parts, slots, guesses, backend)]
+
+    return Problem(run, [torch.rand(19, 5, 7, 5), torch.rand(5, 6, 21), torch.rand(19, 5, 21)])
 
 
 OPERATIONS = [
@@ -43,6 +55,7 @@ OPERATIONS = [
             layer_case(partial(nn.DenseCapsules, 37, 8, 19, 16, routing="em"), 5, 37, 8),
         ],
     ),
+    Operation("frame routing", [_frame_routing]),
     Operation(
         "convolution",
         [

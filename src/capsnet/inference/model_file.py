@@ -1,7 +1,7 @@
 """One file with a model's weights, architecture, labels, preprocessing and calibration."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from capsnet.data import Decoding, Scaling
 from capsnet.errors import CapsnetError
 from capsnet.inference.calibration import Calibration
 from capsnet.inference.devices import choose_device
+from capsnet.inference.frame_pictures import FramePictures
 from capsnet.inference.pose_predictor import PosePredictor
 from capsnet.inference.predictions import Predictions
 from capsnet.inference.predictor import Predictor
@@ -23,6 +24,7 @@ from capsnet.options import parse_options
 from capsnet.options.training import PredictOptions
 
 MODEL_FILE = "model.safetensors"
+SHIPPED_MODELS = {"frame-capsnet-mnist": "Digits at any angle, 40x40, light on dark"}
 MAX_UNSTORED_BYTES = 2**28
 """How much a file's settings may allocate, in derived buffers, beyond the tensors it stores."""
 
@@ -44,7 +46,7 @@ def save(predictor: Predictor, path: Path) -> None:
 
 
 def load(path: str | os.PathLike[str], device: str = "cpu") -> Predictor:
-    """Read a model file or a run folder. Runs no code from it, and downloads nothing."""
+    """Read a model file, a run folder or a shipped model. Runs no code, and downloads nothing."""
     target, file = choose_device(device), _find(Path(path))
     tensors, header = read_tensors(file, "model")
     try:
@@ -94,9 +96,18 @@ def as_predictor(model: ModelSource, device: str) -> Predictor:
 
 
 def predict(model: ModelSource, inputs: Any, **options: Any) -> Predictions:
-    """What the saved `model` says about `inputs`. Options: `batch_size` and `device`."""
-    chosen = parse_options(PredictOptions, options)
-    return as_predictor(model, chosen.device).predict(inputs, chosen.batch_size)
+    """What the saved `model` says about `inputs`. Takes the fields of `PredictOptions`."""
+    return Predictions.join(list(stream(model, inputs, parse_options(PredictOptions, options))))
+
+
+def stream(
+    model: ModelSource, inputs: Any, options: PredictOptions, one_off: bool = False
+) -> Iterator[Predictions]:
+    predictor, pictures = as_predictor(model, options.device).with_prior(options.prior), None
+    if options.draw is not None or options.straighten is not None:
+        pictures = FramePictures(options.draw, options.straighten, options.overwrite)
+        pictures.check(inputs)
+    return predictor.stream(inputs, options.batch_size, one_off=one_off, pictures=pictures)
 
 
 def outline(config: ModelConfig) -> Model:
@@ -121,9 +132,12 @@ class _WithoutInitialisation(TorchFunctionMode):
 
 def _find(path: Path) -> Path:
     file = path / MODEL_FILE if path.is_dir() else path
+    if not path.exists() and str(path) in SHIPPED_MODELS:
+        return Path(__file__).parent / "shipped" / f"{path}.safetensors"
     if not file.is_file():
         raise CapsnetError(
-            f"Expected a model file or a finished run's folder, but there is no file {file}. "
+            f"Expected a model file, a finished run's folder or {' or '.join(SHIPPED_MODELS)}, "
+            f"but there is no file {file}. "
             "'capsnet train' makes one; run it again to finish a run that was stopped."
         )
     return file

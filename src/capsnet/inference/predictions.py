@@ -10,7 +10,8 @@ from capsnet.data.dataset import Label
 from capsnet.errors import CapsnetError
 from capsnet.options.data import TaskName
 
-ARRAYS = ("scores", "probabilities", "decisions")
+ARRAYS = ("scores", "probabilities", "decisions", "frames")
+FRAME_COLUMNS = ("x", "y", "angle", "scale")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -28,6 +29,9 @@ class Predictions:
     """[N, K], calibrated on the validation split. None for regression."""
     decisions: np.ndarray
     """Class indices [N]; multi-label: 0 or 1 [N, K]; regression: values [N, K] in their units."""
+    frames: np.ndarray | None = None
+    """[N, 4] from frame-capsnet, for the likeliest class: x and y in pixels of the input, the
+    angle in degrees counter-clockwise, and the scale."""
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -59,7 +63,8 @@ class Predictions:
         if self.probabilities is None:
             return ["input", *map(str, self.classes)]
         per_class = [f"{kind}_{label}" for kind in ("p", "score") for label in self.classes]
-        return ["input", "label", "confidence", *per_class]
+        frame = () if self.frames is None else FRAME_COLUMNS
+        return ["input", "label", "confidence", *frame, *per_class]
 
     def rows(self) -> Iterator[list[Any]]:
         """A table's row for each input. Several labels are joined by semicolons."""
@@ -67,7 +72,8 @@ class Predictions:
             for name, values in zip(self.inputs, self.decisions.tolist(), strict=True):
                 yield [name, *values]
             return
-        numbers = np.c_[self.confidence, self.probabilities, self.scores].round(6).tolist()
+        frame = () if self.frames is None else (self.frames.astype(float).round(3),)
+        numbers = np.c_[self.confidence, *frame, self.probabilities, self.scores].round(6).tolist()
         for name, label, row in zip(self.inputs, self.labels, numbers, strict=True):
             yield [name, ";".join(map(str, label)) if isinstance(label, list) else label, *row]
 

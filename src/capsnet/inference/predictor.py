@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from capsnet.data import Dataset, Decoding, Scaling
 from capsnet.data.dataset import Label
+from capsnet.data.originals import in_original_pixels, original_picture
 from capsnet.errors import CapsnetError
 from capsnet.inference.calibration import Calibration
+from capsnet.inference.frame_pictures import FramePictures
 from capsnet.inference.predictions import Predictions
 from capsnet.models import Model, Output
 
@@ -36,24 +39,49 @@ class Predictor:
         """The default, which keeps the memory for a batch about the same at any input size."""
         return min(max(VALUES_IN_A_BATCH // math.prod(self.model.config.input_shape), 1), 128)
 
-    def predict(self, inputs: Any, batch_size: int | None = None) -> Predictions:
+    def with_prior(self, prior: str | None) -> "Predictor":
+        """The same weights, expecting objects at "any" angle or about "upright"."""
+        return self if prior is None else replace(self, model=self.model.with_prior(prior))
+
+    def predict(
+        self, inputs: Any, batch_size: int | None = None, *, prior: str | None = None
+    ) -> Predictions:
         """Answer for paths, folders, manifests or raw arrays laid out as in training."""
-        return Predictions.join(list(self.stream(inputs, batch_size)))
+        return Predictions.join(list(self.with_prior(prior).stream(inputs, batch_size)))
 
     def stream(
-        self, inputs: Any, batch_size: int | None = None, *, one_off: bool = False
+        self,
+        inputs: Any,
+        batch_size: int | None = None,
+        *,
+        one_off: bool = False,
+        pictures: FramePictures | None = None,
     ) -> Iterator[Predictions]:
         """As `predict`, a batch at a time and in constant memory.
 
         `one_off` says that the process ends after this call. A few samples then take the
         reference backend, which finishes sooner than the kernels can start.
         """
-        seen = 0
-        for names, x in self.decoding.batches(inputs, batch_size or self.batch_size):
+        seen, decoding = 0, self.decoding
+        batches = decoding.batches_with_originals(inputs, batch_size or self.batch_size)
+        for names, x, originals in batches:
             seen += len(x)
             if one_off:
                 self.model.set_backend("reference" if seen <= FEW_SAMPLES else "auto")
-            yield self.predict_batch(x, names)
+            answers = self.predict_batch(x, names)
+            if answers.frames is not None:
+                frames = in_original_pixels(answers.frames, originals, decoding)
+                answers = replace(answers, frames=frames)
+                for row, original in enumerate(originals if pictures else ()):
+                    assert pictures is not None
+                    image = original_picture(original, x[row].numpy(), decoding)
+                    pictures.add(names[row], image, frames[row].tolist())
+            elif pictures:
+                raise CapsnetError(
+                    f"This {self.model.config.name} gives no frames to draw or to straighten by. "
+                    "Train a classifier with --model frame-capsnet."
+                )
+            yield answers
         if not seen:
             raise CapsnetError("Expected at least one input to predict, got none.")
 
@@ -63,12 +91,12 @@ class Predictor:
         """Answer for the samples `indices` of a data set that is decoded like the model's."""
         size = batch_size or self.batch_size
         parts = (indices[start : start + size] for start in range(0, len(indices), size))
-        return Predictions.join(
-            [
-                self.predict_batch(dataset.batch(part), [dataset.ids[i] for i in part])
-                for part in parts
-            ]
-        )
+        answers = [
+            self.predict_batch(dataset.batch(part), [dataset.ids[i] for i in part])
+            for part in parts
+        ]
+        # A data set no longer knows its images' own sizes, in whose pixels frames are given.
+        return replace(Predictions.join(answers), frames=None)
 
     def predict_batch(self, x: Tensor, names: Sequence[str] | None = None) -> Predictions:
         """Answer for a decoded float batch [B, *input_shape], before scaling."""
@@ -88,6 +116,10 @@ class Predictor:
         """Turn the model's output for the inputs `names` into answers."""
         task = self.model.config.task
         probabilities, decisions = self.calibration.decode(task, out.logits.cpu())
+        frames = None
+        if out.frames is not None and probabilities is not None:
+            likeliest = decisions if task == "single-label" else probabilities.argmax(1)
+            frames = out.frames.cpu().numpy()[np.arange(len(names)), likeliest]
         return Predictions(
             task=task,
             classes=self.labels,
@@ -95,4 +127,5 @@ class Predictor:
             scores=out.scores.cpu().numpy(),
             probabilities=probabilities,
             decisions=decisions,
+            frames=frames,
         )

@@ -1,7 +1,5 @@
 """Redrawing users' images under a transformation."""
 
-import io
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -11,8 +9,8 @@ from PIL import Image
 
 from capsnet.errors import CapsnetError
 from capsnet.inference.model_file import ModelSource, as_predictor
+from capsnet.inference.picture_files import file_stem, refuse_existing, write_picture
 from capsnet.inference.pose_predictor import PosePredictor
-from capsnet.inference.tensor_file import write_file
 from capsnet.options import parse_options
 from capsnet.options.redraw import RedrawOptions
 
@@ -51,14 +49,9 @@ def save_pictures(names: list[str], images: np.ndarray, out: Path, overwrite: bo
         paths = [out]
     else:
         raise CapsnetError(f"{out} can hold one image, got {len(names)}. Pass a folder as --out.")
-    for path in paths:
-        if path.exists() and not overwrite:
-            raise CapsnetError(f"{path} exists. Choose another --out, or pass --overwrite.")
-    paths[0].parent.mkdir(parents=True, exist_ok=True)
+    refuse_existing(paths, overwrite)
     for path, image in zip(paths, images, strict=True):
-        buffer = io.BytesIO()
-        Image.fromarray((as_picture(image) * 255).round().astype(np.uint8)).save(buffer, "PNG")
-        write_file(path, buffer.getvalue())
+        write_picture(path, Image.fromarray((as_picture(image) * 255).round().astype(np.uint8)))
     return paths
 
 
@@ -68,8 +61,7 @@ def as_picture(image: np.ndarray) -> np.ndarray:
 
 
 def _distinct_stems(names: Iterable[str]) -> list[str]:
-    stems = [re.sub(r"\.\w+$", "", Path(name).name) for name in names]
-    stems = [re.sub(r"[^\w.-]+", "-", stem).strip(".-")[:50] for stem in stems]
+    stems = list(map(file_stem, names))
     if len({stem.casefold() for stem in stems}) == len(stems):
         return stems
     return [f"{number}-{stem}" for number, stem in enumerate(stems, start=1)]

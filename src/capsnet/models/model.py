@@ -25,6 +25,10 @@ class Output(NamedTuple):
     """[B, classes, D], from capsule models."""
     reconstruction: Tensor | None = None
     """Shaped like the input, from models with a decoder."""
+    frames: Tensor | None = None
+    """[B, classes, 4], from frame-capsnet: x and y in pixels, degrees counter-clockwise, scale."""
+    auxiliary: Tensor | None = None
+    """Whatever else the model's own loss needs, in training."""
 
 
 def capsule_output(classes: Capsules, reconstruction: Tensor | None = None) -> Output:
@@ -79,6 +83,13 @@ class Model(nn.Module):
 
     def initialise(self) -> None:
         """Load pretrained weights, if any. A model that is read from a file skips this."""
+
+    def with_prior(self, prior: str) -> "Model":
+        """A model with the same weights that expects objects at "any" angle or about "upright"."""
+        raise CapsnetError(
+            f"This {self.config.name} knows no angles, so it takes no prior. Leave it out, or "
+            "train with --model frame-capsnet."
+        )
 
     def set_backend(self, backend: Backend) -> None:
         check_backend(backend)

@@ -1,4 +1,4 @@
-"""The feature extractor that compact-capsnet and cnn share, sized to the input."""
+"""Feature extractors that are sized to the input. compact-capsnet and cnn share the first two."""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +8,11 @@ from torch import Tensor, nn
 
 from capsnet.errors import require_positive
 from capsnet.nn.normalisation import BatchNorm
+from capsnet.nn.steerable import OrientationNorm, SteerableConv2d
 
 Steps = tuple[int, ...]
+LARGEST_GRID = 12
+"""The longer side of the steerable stem's last feature map is at most this."""
 
 
 class VectorStem(nn.Sequential):
@@ -73,6 +76,27 @@ class ConvStem(nn.Module):
             x = torch.cat([x, ramp.expand(x.shape[0], 1, -1)], 1).unsqueeze(2)
         maps = self.blocks(x.contiguous(memory_format=self.layout))
         return maps.squeeze(2) if self.is_signal else maps
+
+
+class SteerableStem(nn.Sequential):
+    """Strided steerable convolutions that bring an image down to a small grid, and two more."""
+
+    def __init__(self, shape: tuple[int, int, int], width: int, orientations: int) -> None:
+        require_positive(width=width)
+        halvings = max(math.ceil(math.log2(max(shape[1:]) / LARGEST_GRID)), 1)
+        fields = [shape[0], *[width] * (halvings - 1), 2 * width, 3 * width, 4 * width]
+        super().__init__()
+        for index, size in enumerate([6] * halvings + [3, 1]):
+            convolution = SteerableConv2d(
+                fields[index],
+                fields[index + 1],
+                size,
+                stride=2 if index < halvings else 1,
+                orientations=orientations,
+                lifts=index == 0,
+            )
+            self.extend([convolution, OrientationNorm(fields[index + 1]), nn.ReLU()])
+        self.halvings, self.fields, self.orientations = halvings, fields[-1], orientations
 
 
 def _plan_steps(grid: tuple[int, ...], factor: int, largest: int) -> list[Steps]:

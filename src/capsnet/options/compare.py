@@ -13,6 +13,8 @@ class CompareOptions(DataOptions):
 
     models: str | None = None
     """Such as capsnet,capsnet:uniform,cnn:width=64. By default a capsule model and its rivals."""
+    controls: bool = False
+    """Add frame-capsnet, its stem under plain pooling, and cnn trained on turned images."""
     out: Path | None = None
     """The folder for report.html and results.json. By default runs/DATA-compare."""
     epochs: int | None = None

@@ -9,6 +9,8 @@ from typing import Any, Literal
 from capsnet.errors import CapsnetError, require_positive, unknown_name
 from capsnet.options.data import DataOptions
 
+Prior = Literal["any", "upright"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainOptions(DataOptions):
@@ -29,7 +31,7 @@ class TrainOptions(DataOptions):
     augment: bool = True
     """Change the training samples at random, in ways that keep their labels."""
     augmentation: dict[str, Any] = field(default_factory=dict)
-    """Changes to the recipe's shift, mirror, rotate, zoom or erase: --augmentation.rotate=180."""
+    """Changes to the recipe's augmentation, such as --augmentation.rotate=180."""
     routing: str | None = None
     """The routing algorithm of a capsule model."""
     iterations: int | None = None
@@ -67,13 +69,15 @@ class TrainOptions(DataOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictOptions:
+class UseOptions:
     """How to run a saved model."""
 
     batch_size: int | None = None
     """The most samples in memory at once. By default their size decides."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:1 or mps."""
+    prior: Prior | None = None
+    """The angles at which a frame-capsnet expects objects. By default, as it was saved."""
 
     def __post_init__(self) -> None:
         if self.batch_size is not None:
@@ -81,7 +85,19 @@ class PredictOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvalOptions(PredictOptions):
+class PredictOptions(UseOptions):
+    """How to run a saved model, and which pictures to write."""
+
+    draw: Path | None = None
+    """A folder for the images with a frame-capsnet's frames drawn on them."""
+    straighten: Path | None = None
+    """A folder for the images turned so that a frame-capsnet sees their objects upright."""
+    overwrite: bool = False
+    """Replace existing pictures."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalOptions(UseOptions):
     """What to score a saved model on."""
 
     split: Literal["test", "all"] = "test"

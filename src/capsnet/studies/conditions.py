@@ -14,6 +14,7 @@ from capsnet.nn.poses import PoseSpace
 
 UNCHANGED = "unchanged"
 ANGLES = (-90, -45, -20, 0, 20, 45, 90, 135, 180)
+GOLDEN_ANGLE = 137.508
 SCALES = (0.5, 0.75, 1, 1.25, 1.5)
 SHIFTS = (0, 0.07, 0.14, 0.21, 0.28)
 """As shares of the width."""
@@ -53,9 +54,14 @@ def image_sweeps(width: int, black: float) -> list[Sweep]:
     ]
 
 
-def rotate(degrees: float, x: Tensor) -> Tensor:
+def rotate(degrees: float | Tensor, x: Tensor) -> Tensor:
     """About the centre, counter-clockwise as seen."""
     return _moved(x, rotate=degrees)
+
+
+def turn_evenly(x: Tensor) -> Tensor:
+    """Each image by its own angle. Golden-angle steps cover the circle at any size of batch."""
+    return rotate(GOLDEN_ANGLE * torch.arange(1, len(x) + 1) % 360, x)
 
 
 def scale(factor: float, x: Tensor) -> Tensor:

@@ -12,7 +12,8 @@ from capsnet.options.compare import CompareOptions
 from capsnet.options.training import TrainOptions
 
 MNIST_SETS = ("mnist", "mnist-5k")
-MNIST_MODELS = "capsnet,cnn"
+MNIST_MODELS = "capsnet,frame-capsnet,cnn"
+FRAME_CONTROLS = ("frame-capsnet", "frame-capsnet:pooling=true", "cnn:rotate=180")
 DEFAULT_MODELS = "compact-capsnet,compact-capsnet:uniform,cnn"
 SHARED_OPTIONS = vars(CompareOptions()).keys() & vars(TrainOptions()).keys() - {"out"}
 RECIPE_OPTIONS = ("batch_size", "learning_rate", "augment")
@@ -59,6 +60,10 @@ def choose_entrants(data: Any, options: CompareOptions) -> list[Entrant]:
                     "To train a model several times, use --seeds."
                 )
         entrants.append(entrant)
+    for name in FRAME_CONTROLS if options.controls else ():
+        control = Entrant(name, _parse(name, options))
+        if all(control.identity() != other.identity() for other in entrants):
+            entrants.append(control)
     if not entrants:
         raise CapsnetError("Expected at least one model, such as compact-capsnet,cnn, got none.")
     if options.backbone and all(each.options.backbone != options.backbone for each in entrants):

@@ -74,6 +74,7 @@ def gather_results(trial: Trial, data: Any) -> Results:
     if dataset.decoding.is_picture and dataset.task != "regression":
         swept = sweep_images(trial)
         results |= {"rows": rows + swept["rows"], "sweeps": swept["sweeps"]}
+        results["verdict"] = verdict + swept["verdict"]
     return results | account.explain(trial, results)
 
 

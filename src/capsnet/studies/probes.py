@@ -12,11 +12,13 @@ from capsnet.data.pixels import resize
 from capsnet.inference import Predictions, load
 from capsnet.models import Output
 from capsnet.report import Results, png_uri
-from capsnet.studies.analysis import analyse, deciding_metric
-from capsnet.studies.conditions import Change, image_sweeps
+from capsnet.studies.analysis import analyse, deciding_metric, describe_metric
+from capsnet.studies.conditions import Change, image_sweeps, turn_evenly
 from capsnet.studies.entrants import Entrant
 from capsnet.studies.trial import Trial
+from capsnet.studies.verdict import describe_outcome
 
+ANY_ANGLE = "any angle"
 MOST_IMAGES = 1000
 MOST_VALUES = 2**25
 SHOWN_IMAGES = 10
@@ -26,7 +28,7 @@ UNBALANCED = 1.5
 
 
 def sweep_images(trial: Trial) -> Results:
-    """The `rows` and `sweeps` for a fixed sample of the test images."""
+    """The `rows`, `sweeps` and addition to the `verdict` for a fixed sample of the test images."""
     protocol, dataset = trial.protocol, trial.protocol.dataset
     count = min(MOST_IMAGES, max(MOST_VALUES // math.prod(dataset.input_shape), 100))
     chosen = np.sort(np.random.default_rng(0).permutation(len(protocol.tested))[:count])
@@ -34,28 +36,39 @@ def sweep_images(trial: Trial) -> Results:
     x = dataset.batch(indices)
     sweeps = image_sweeps(x.shape[3], black=_value_range(dataset, x)[0])
     changes = {name: each for sweep in sweeps for name, each in sweep.conditions().items()}
+    if turns := any(each.options.model == "frame-capsnet" for each in trial.entrants):
+        changes[ANY_ANGLE] = turn_evenly
     answers = {each.name: _answer(trial, each, x, folds, changes) for each in trial.entrants}
 
     shown = deciding_metric(dataset.task, len(dataset.labels))
     metrics = ["accuracy", shown]
     if dataset.y.ndim == 1 and (sizes := np.bincount(dataset.y)).max() < UNBALANCED * sizes.min():
         shown = "accuracy"
-    rows = []
+    rows, differences = [], {}
     for name in changes:
-        rows += analyse(
+        found, differences[name] = analyse(
             dataset.y[indices],
             {model: each[name] for model, each in answers.items()},
             metrics,
             condition=name,
             groups=protocol.group_of_tested[chosen],
             folds=folds,
-        )[0]
+        )
+        rows += found
     described = [
         {"title": each.title, "axis": each.axis, "metric": shown, "samples": len(indices)}
         | {"x": each.amounts, "conditions": list(each.conditions())}
         for each in sweeps
     ]
-    return {"rows": rows, "sweeps": described}
+    outcome = ""
+    if turns:
+        own, gaps = (
+            [row for row in each if (row["condition"], row["metric"]) == (ANY_ANGLE, shown)]
+            for each in (rows, differences[ANY_ANGLE])
+        )
+        outcome = describe_outcome(own, gaps, describe_metric(shown, len(indices)))
+        outcome = f" On test images turned by any angle, {outcome}."
+    return {"rows": rows, "sweeps": described, "verdict": outcome}
 
 
 def _answer(

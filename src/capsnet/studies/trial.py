@@ -92,7 +92,14 @@ class Trial:
         file = self.folder / SETTINGS_FILE
         # A comparison that stopped before its first checkpoint has nothing to lose.
         kept = [*self.folder.glob("results.json"), *self.folder.glob("runs/*/*/*.safetensors")]
-        if kept and (changed := differences(read_json(file).get("settings", {}), self.settings())):
+        if not kept:
+            return
+        # More models may join a comparison, since all that it holds is then still used.
+        saved = read_json(file).get("settings", {})
+        earlier = [each for each in self.entrants if each.name in saved.get("models", ())]
+        same = replace(self, entrants=earlier or self.entrants)
+        if differences(saved, same.settings()):
+            changed = differences(saved, self.settings())
             raise CapsnetError(
                 f"{self.folder} holds a comparison with other settings: {'; '.join(changed)}. "
                 "Choose another folder with --out, or delete this one to start again."

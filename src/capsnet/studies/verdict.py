@@ -43,6 +43,14 @@ def write_verdict(
     return sentence[0].upper() + sentence[1:] if sentence.startswith(_OPENINGS) else sentence
 
 
+def describe_outcome(
+    rows: Sequence[Row], differences: Sequence[Row], metric: dict[str, Any]
+) -> str:
+    """Who wins, as a clause."""
+    values = {row["model"]: row["value"] for row in rows}
+    return _Contest(values, differences, metric).outcome(list(values), ())
+
+
 class _Contest:
     def __init__(
         self, values: dict[str, float], differences: Sequence[Row], metric: dict[str, Any]

@@ -35,7 +35,7 @@ def evaluate(model: ModelSource, data: Any, **options: Any) -> dict[str, Any]:
     The options are the fields of `EvalOptions`.
     """
     chosen = parse_options(EvalOptions, options)
-    predictor = as_predictor(model, chosen.device)
+    predictor = as_predictor(model, chosen.device).with_prior(chosen.prior)
     dataset = read_as_trained(predictor, data, chosen)
     say(dataset.describe())
     split, indices = "all", np.arange(len(dataset))
