@@ -2,6 +2,7 @@
 
 from capsnet.report.results import (
     Results,
+    Row,
     Table,
     find_row,
     format_estimate,
@@ -18,6 +19,12 @@ def score_grid(results: Results, table: Table) -> Grid:
         rows = (find_row(results, name, each.condition, each.metric) for each in table.columns)
         grid.append([name, *(format_estimate(results, row) for row in rows)])
     return grid
+
+
+def claim_scores(results: Results, claim: Row) -> str:
+    metric = results["metrics"][claim["metric"]]
+    ours, theirs = (format_value(value, metric) for value in claim["scores"])
+    return f"{metric['in_words']} {ours} against {theirs}"
 
 
 def claim_grid(results: Results) -> Grid:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from capsnet.report import Results
-from capsnet.report.results import Row, format_value
+from capsnet.report.grids import claim_scores
+from capsnet.report.results import Row
 from capsnet.studies.intervals import ASSUMED_RUN_SPREAD, Uncertainty
 from capsnet.studies.resampling import RESAMPLES, Scores, resample
 
@@ -129,13 +130,9 @@ class Evidence:
         }
 
     def _judge(self, claim: Row) -> str:
-        metric = self.metrics[claim["metric"]]
-        ours, theirs = (format_value(value, metric) for value in claim["scores"])
+        scores = claim_scores({"metrics": self.metrics}, claim)
         level = ", which is no measurable difference" * (claim["outcome"] == "unproven")
-        return (
-            f"The claim that {claim['claim']} {OUTCOMES[claim['outcome']]}: "
-            f"{metric['in_words']} {ours} against {theirs}{level}."
-        )
+        return f"The claim that {claim['claim']} {OUTCOMES[claim['outcome']]}: {scores}{level}."
 
 
 def _mean(_: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:

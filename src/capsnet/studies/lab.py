@@ -22,6 +22,10 @@ from capsnet.training import Job, Run, default_recipe, fit_all
 
 NARROW_CAPSNET = {"capsnet": {"channels": 64, "primary_types": 16}}
 """A quarter of the work, for budgets in which the paper's size would hardly start to learn."""
+UPRIGHT = {"frame-capsnet": {"prior": "upright"}}
+"""No study turns an object far, and every other model takes that for granted."""
+SHIFTS_ONLY = {"rotate": 0, "zoom": 1, "erase": 0}
+"""Whatever its recipe, a model gets no more augmentation than its rivals unless its name asks."""
 VALIDATION_SHARE = 10
 _Choice = TypeVar("_Choice")
 
@@ -110,9 +114,13 @@ class Lab:
             for seed in range(first, first + (self.options.seeds or seeds))
         }
         for entrant in choose_entrants(data, CompareOptions(models=",".join(names))):
-            own = {**(model_options or {}).get(entrant.options.model, {})}
-            own |= entrant.options.model_options
-            chosen = replace(entrant.options, model_options=own, **options)
+            chosen = replace(entrant.options, **options)
+            own = {**UPRIGHT, **(model_options or {})}.get(chosen.model, {})
+            chosen = replace(
+                chosen,
+                model_options={**own, **chosen.model_options},
+                augmentation=SHIFTS_ONLY | chosen.augmentation,
+            )
             stem = "-".join(filter(None, [tag, entrant.slug, f"1in{shorter}" * (shorter > 1)]))
             runs = [
                 self._add(data, split, replace(chosen, seed=seed), f"{stem}-seed{seed}", effort)
