@@ -60,15 +60,23 @@ def assert_same_answers(predictor, path, names):
     assert {each.name for each in session.get_outputs()} == set(names or expected.arrays())
     for each, found in zip(session.get_outputs(), session.run(None, {"input": raw}), strict=True):
         assert each.shape[0] == "batch"
-        np.testing.assert_allclose(found, getattr(expected, each.name), rtol=0, atol=5e-4)
+        tolerance = 0.02 if each.name == "frames" else 5e-4  # In pixels and degrees.
+        np.testing.assert_allclose(found, getattr(expected, each.name), rtol=0, atol=tolerance)
 
 
 def cases():
     """Every classifier and every algorithm once, with the tasks and kinds of input in rotation."""
     tasks = itertools.cycle(TASKS)
     for name, decoding in zip(list_classifiers(), itertools.cycle(PICTURES)):
-        # EM is slow to trace, and the two sizes of matrix capsules are one class.
-        quick = {"matrix-capsnet": {"routing": "self"}, "matrix-capsnet-small": {"iterations": 2}}
+        # Rounds are slow to trace, and the two sizes of matrix capsules are one class.
+        quick = {
+            "frame-capsnet": {"iterations": 1, "orientations": 4},
+            "matrix-capsnet": {"routing": "self"},
+            "matrix-capsnet-small": {"iterations": 2},
+        }
+        if name == "frame-capsnet":  # It gives frames only for labels, and they undo the margin.
+            yield pytest.param(name, TASKS[0], PICTURES[2], quick[name], id=name)
+            continue
         yield pytest.param(name, next(tasks), decoding, quick.get(name, {}), id=name)
     others = [name for name in list_algorithms() if name != "dynamic"]
     for routing, decoding in zip(others, itertools.cycle(OTHERS)):

@@ -37,6 +37,10 @@ class Pipeline(nn.Module):
         logits = out.logits.double() if task == "regression" else out.logits
         probabilities, decisions = self.predictor.calibration.apply(task, logits)
         outputs = {"probabilities": probabilities, "decisions": decisions, "scores": out.scores}
+        if out.frames is not None and probabilities is not None:
+            likeliest = decisions if task == "single-label" else probabilities.argmax(1)
+            frames = out.frames.gather(1, likeliest[:, None, None].expand(-1, 1, 4))[:, 0]
+            outputs["frames"] = frames + frames.new_tensor([decoding.margin] * 2 + [0, 0])
         return {name: each for name, each in outputs.items() if each is not None}
 
 
