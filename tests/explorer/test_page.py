@@ -1,6 +1,7 @@
 """The page in a real browser."""
 
 import io
+import re
 import shutil
 
 import numpy as np
@@ -14,6 +15,7 @@ CHROMIUM = next(filter(None, map(shutil.which, NAMES)), None)
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium or Chrome on the PATH")
 
 LABELS = ["</script><img src=x onerror=alert(1)>", "{{ 7 * 7 }} & $x$", "long" * 30]
+FRAMES = "parts agreement expectation"
 RNG = np.random.default_rng(0)
 PIXELS = "each => [...each.getContext('2d').getImageData(0, 0, each.width, each.height).data]"
 MOVE_EVERYTHING = """() => [...document.querySelectorAll("section")].filter((section) => {
@@ -86,6 +88,14 @@ def pictures(*shape):
         ("compact-capsnet", (5,), {}, "votes"),
         ("cnn", (5,), {"task": "regression"}, "regions"),
         ("cnn", (3, 6, 30), {"labels": [*LABELS, *"abcdefghij"]}, "regions motion"),
+        ("frame-capsnet", (1, 16, 16), {}, f"{FRAMES} motion"),
+        (
+            "frame-capsnet",
+            (3, 12, 16),
+            {"groups": 3, "task": "regression"},
+            f"{FRAMES} tree motion",
+        ),
+        ("frame-capsnet", (1, 8, 8), {"pooling": True}, "regions motion"),
         ("transforming-autoencoder", (1, 9, 9), {"levels": 2}, "generator tree motion"),
     ],
 )
@@ -160,9 +170,41 @@ def test_the_moved_image_is_shown_as_the_model_saw_it(tab, show, untrained):
     x[..., 9:11, 14:16] = 1  # Five pixels right of the centre.
     show(untrained("cnn", (1, 20, 20)), x)
     for name in ("Turn", "Right"):  # A quarter turn, then two pixels.
-        tab.get_by_label(name, exact=True).press("End")
+        tab.locator("#motion").get_by_label(name, exact=True).press("End")
     shot = np.asarray(
         Image.open(io.BytesIO(tab.locator("#motion .stage").screenshot())).convert("L")
     )
     inner = np.pad(shot[10:-10, 10:-10], 10)  # The corners are rounded.
     np.testing.assert_allclose(np.argwhere(inner > 128).mean(0) * 20 / len(shot), [5, 12], atol=0.3)
+
+
+def drawn_frames(tab, selector):
+    """[N, 3]: x and y in pixels of a 16x16 input, and the angle."""
+    transforms = tab.eval_on_selector_all(
+        selector, "all => all.map(it => it.getAttribute('transform'))"
+    )
+    numbers = np.array([re.findall(r"-?\d[\d.e-]*", each) for each in transforms], float)
+    return numbers * [0.16, 0.16, -1] - [0.5, 0.5, 0]
+
+
+def assert_same_frames(found, expected):
+    np.testing.assert_allclose(found[:, :2], expected[:, :2], atol=0.03)
+    np.testing.assert_allclose((found[:, 2] - expected[:, 2] + 180) % 360, 180, atol=0.1)
+
+
+def test_frames_are_drawn_where_the_model_puts_them(tab, show, untrained):
+    predictor, x = untrained("frame-capsnet", (1, 16, 16)), pictures(1, 1, 16, 16)
+    sample = show(predictor, x)["samples"][0]
+    assert_same_frames(drawn_frames(tab, "#answer .halo"), predictor.predict(x).frames)
+
+    tab.locator("#motion").get_by_label("Turn").press("End")
+    turned = predictor.predict(np.rot90(x, 1, (2, 3))).frames
+    for arrow in (".halo", ".expected"):
+        assert_same_frames(drawn_frames(tab, f"#motion {arrow}"), turned)
+
+    for name, key in [("x", "End"), ("angle", "ArrowRight"), ("scale", "End")]:
+        tab.locator("#expectation").get_by_label(name, exact=True).press(key)
+    winner = sample["order"][0]
+    frame = (sample["frames"]["guesses"][-1, winner] + [16 / 3, 0, 5, 0]) * [1, 1, 1, 2]
+    expected, _ = predictor.model.expected_parts(winner, frame.tolist())
+    assert_same_frames(drawn_frames(tab, "#expectation .small"), expected.numpy())

@@ -7,7 +7,12 @@ from cyclopts import Parameter
 
 import capsnet
 from capsnet.cli.arguments import Config, SavedModel
+from capsnet.options.training import Prior
 from capsnet.text import printable
+
+Angles = Annotated[
+    Prior | None, Parameter(help="The angles at which a frame-capsnet expects objects.")
+]
 
 
 def explain(
@@ -22,9 +27,10 @@ def explain(
         str | None, Parameter(help="A labelled set in which to look for the worst mistakes.")
     ] = None,
     out: Annotated[Path, Parameter(help="The page to write.")] = Path("explain.html"),
+    prior: Angles = None,
     config: Config = None,
 ) -> None:
-    print(printable(str(capsnet.explain(model, inputs, data=data, out=out))))
+    print(printable(str(capsnet.explain(model, inputs, data=data, out=out, prior=prior))))
 
 
 def export(
@@ -33,6 +39,7 @@ def export(
     /,
     *,
     overwrite: Annotated[bool, Parameter(negative=(), help="Replace an existing file.")] = False,
+    prior: Angles = None,
     config: Config = None,
 ) -> None:
-    print(printable(capsnet.export(model, out, overwrite=overwrite).text()))
+    print(printable(capsnet.export(model, out, overwrite=overwrite, prior=prior).text()))

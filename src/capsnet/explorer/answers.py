@@ -83,6 +83,7 @@ def _rows(out: Output, answer: Predictions, target: Any) -> list[dict[str, Any]]
         {"index": index, "name": names[index], "merit": float(merits[index])}
         | {key: float(values[index]) for key, values in columns.items()}
         | ({} if poses is None else {"pose": poses[index]})
+        | ({} if out.frames is None else {"frame": out.frames[0, index].tolist()})
         for index in sorted(chosen.tolist())
     ]
 

@@ -65,9 +65,17 @@ def describe_motion(
         answer.decisions[:, :1] if answer.probabilities is None else answer.probabilities[:, shown]
     )
     described["curves"] = curves
-    if out.poses is not None:
+    if out.frames is not None:
+        described["frames"] = out.frames[:, shown[sample["order"][0]]]
+    elif out.poses is not None:
         described["poses"] = out.poses[:, shown[sample["order"][0]]]
     return described
+
+
+def turn(x: Tensor) -> tuple[list[int], Tensor]:
+    """The angles of the turning slider, and `x` at each."""
+    states = F.pad(torch.tensor(ANGLES, dtype=torch.float32)[:, None], (0, 2))
+    return [*ANGLES], _moved(x, _background(x), states)
 
 
 def _operations(predictor: Predictor, x: Tensor) -> int:

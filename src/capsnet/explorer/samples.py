@@ -85,7 +85,7 @@ def _made_up(predictor: Predictor) -> Selection:
 def _from_pool(predictor: Predictor, pool: Pool) -> Selection:
     dataset, labelled = pool.dataset, predictor.model.learns_labels
     count = max(SEARCHED_VALUES // math.prod(dataset.input_shape), FEWEST_SEARCHED)
-    rows = np.random.default_rng(0).permutation(len(pool.indices))[:count]
+    rows = np.random.default_rng(2).permutation(len(pool.indices))[:count]
     indices, targets = pool.indices[rows], pool.targets[rows]
 
     def sample(row: int) -> Sample:

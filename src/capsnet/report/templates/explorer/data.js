@@ -3,9 +3,10 @@
 function unpack(key, value) {
   if (!value?.packed) return value;
   const { buffer } = Uint8Array.from(atob(value.bytes), (letter) => letter.charCodeAt(0));
-  const flat = "step" in value
-    ? Float64Array.from(new Uint16Array(buffer), (level) => value.low + level * value.step)
-    : new Int8Array(buffer);
+  const flat =
+    "step" in value
+      ? Float64Array.from(new Uint16Array(buffer), (level) => value.low + level * value.step)
+      : new Int8Array(buffer);
   const nest = (numbers, [count, ...rest]) => {
     const size = numbers.length / count;
     const part = (index) => nest(numbers.subarray(index * size, (index + 1) * size), rest);

@@ -1,7 +1,8 @@
 // Choosing the sample that every panel shows.
 
 const thumbnails = page.samples.map((sample, index) =>
-  html("button.card", { title: sample.name, onclick: () => pick(index) }, picture(sample)));
+  html("button.card", { title: sample.name, onclick: () => pick(index) }, picture(sample)),
+);
 
 function pick(index) {
   thumbnails.forEach((button, i) => set(button, { "aria-pressed": i === index }));
