@@ -54,6 +54,7 @@ class Evidence:
     published: list[Row] = field(default_factory=list)
     metrics: dict[str, dict[str, Any]] = field(default_factory=dict)
     tables: dict[str, list[list[str]]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
     _measured: dict[tuple[str, str, str], tuple[Scores, Uncertainty]] = field(default_factory=dict)
 
     def measure(
@@ -120,12 +121,12 @@ class Evidence:
     def results(self, title: str, notes: list[str], **more: Any) -> Results:
         once = max(len(row["by_seed"]) for row in self.rows) == 1
         return {
+            **{name: value for name, value in vars(self).items() if not name.startswith("_")},
             "title": title,
             "verdict": " ".join(self._judge(each) for each in self.claims if each["headline"]),
-            "warnings": [ONE_RUN] * once,
+            "warnings": [ONE_RUN] * once + self.warnings,
             "notes": [*notes, INTERVALS],
             "captions": {"rows": "Means over the seeds, with 95% intervals."},
-            **{name: value for name, value in vars(self).items() if not name.startswith("_")},
             **more,
         }
 

@@ -20,6 +20,7 @@ from capsnet.studies.trained import Models, Trained, right
 
 CAPSULES = ("capsnet", "compact-capsnet", "frame-capsnet")
 DIGIT_BOX = 20
+LEARNED = 0.95
 WHOLE = Metric("whole_accepted", "Whole faces accepted")
 SCRAMBLED = Metric("scrambled_accepted", "Scrambled faces accepted", False)
 TOLD_APART = Metric("told_apart", "Twins told apart")
@@ -37,7 +38,7 @@ NOTES = [
 
 
 def run(lab: Lab) -> Results:
-    faces = lab.load(generate_faces(lab.by_budget(2500, 6000, 50_000)))
+    faces = lab.load(generate_faces(lab.by_budget(4000, 8000, 50_000)))
     digits = lab.digits(train=15_000, val=1000, test=2000)
     declare = partial(
         lab.declare,
@@ -45,7 +46,7 @@ def run(lab: Lab) -> Results:
         seeds=lab.by_budget(1, 3, 5),
         model_options=lab.by_budget(NARROW_CAPSNET, {}, {}),
     )
-    on_faces = declare(faces, epochs=lab.by_budget(5, 4, 20), tag="faces")
+    on_faces = declare(faces, epochs=lab.by_budget(8, 8, 20), tag="faces")
     on_digits = declare(digits, epochs=lab.by_budget(4, 3, 30), tag="digits")
     lab.fit()
 
@@ -59,6 +60,12 @@ def run(lab: Lab) -> Results:
         found.claim(digits_text, name, "cnn", AUC, "digits", headline=headline)
     text = "capsnet rejects scrambled faces better than a small CNN"
     found.claim(text, "capsnet", "cnn-small", TOLD_APART, "faces")
+    found.warnings += [
+        f"{name} tells faces from other heads with only {score.mean():.0%} accuracy, so its "
+        "answers for scrambled faces say little."
+        for name, score in right(on_faces).items()
+        if score.mean() < LEARNED
+    ]
     return found.results(
         "Parts in the wrong places",
         NOTES,
