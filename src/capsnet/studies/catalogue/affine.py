@@ -47,13 +47,11 @@ def run(lab: Lab) -> Results:
     equal, full = f"{exam.name}, matched", f"{exam.name}, fully trained"
     text = f"CapsNet beats a plain CNN on {exam.name} at matched accuracy"
     found.claim(text, "capsnet", BASELINE, ACCURACY, equal, headline=True)
-    found.claim(
-        "it beats that CNN when both are fully trained", "capsnet", BASELINE, ACCURACY, full
-    )
+    found.claim("fully trained, CapsNet beats a plain CNN", "capsnet", BASELINE, ACCURACY, full)
     for name in CAPSULES:
-        text, first = f"{name} beats a tuned CNN", name == "capsnet"
+        text, first = f"{name} beats a tuned CNN on {exam.name}", name != "compact-capsnet"
         found.claim(f"{text} at matched accuracy", name, "cnn", ACCURACY, equal)
-        found.claim(f"{text}, both fully trained", name, "cnn", ACCURACY, full, headline=first)
+        found.claim(f"fully trained, {text}", name, "cnn", ACCURACY, full, headline=first)
     found.cite("CapsNet on affNIST (Sabour et al. 2017)", 0.79, "capsnet", ACCURACY, equal)
     found.cite("The paper's CNN on affNIST", 0.66, BASELINE, ACCURACY, equal)
     strips = {"Shifted, as in training": examples(part(data, "test")), exam.name: examples(exam)}

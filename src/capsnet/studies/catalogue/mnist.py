@@ -33,7 +33,7 @@ def run(lab: Lab) -> Results:
     found, models = hold_contest(lab, data, epochs=epochs, seeds=lab.by_budget(1, 3, 3))
     pictures = _mend(found, models["capsnet"], data)
     found.claim("the decoder mends broken strokes", "capsnet", BROKEN, GAP_ERROR, "broken")
-    text = "it mends them better than a class's mean digit would"
+    text = "the decoder mends them better than a class's mean digit would"
     found.claim(text, "capsnet", CLASS_MEAN, GAP_ERROR, "broken")
     found.cite("CapsNet (Sabour et al. 2017)", 0.0025, "capsnet", ERROR)
     found.cite("With one round", 0.0029, ONE_ROUND, ERROR)

@@ -46,8 +46,16 @@ def run(lab: Lab) -> Results:
     pictures = _draw_apart(found, models["capsnet"], data)
     text = "CapsNet reads overlapping digits better than a plain CNN"
     found.claim(text, "capsnet", baseline, ERROR, headline=True)
-    found.claim("it beats a tuned CNN", "capsnet", "cnn", ERROR, headline=True)
-    found.claim("three rounds of routing beat one", "capsnet", ONE_ROUND, ERROR, headline=True)
+    found.claim(
+        "CapsNet reads overlapping digits better than a tuned CNN",
+        "capsnet",
+        "cnn",
+        ERROR,
+        headline=True,
+    )
+    found.claim(
+        "three rounds beat one on overlapping digits", "capsnet", ONE_ROUND, ERROR, headline=True
+    )
     found.claim("a capsule head beats pooling on one stem", "compact-capsnet", "cnn", ERROR)
     found.claim("the decoder draws the digits apart", "capsnet", UNSPLIT, APART, "apart")
     found.cite("CapsNet (Sabour et al. 2017)", 0.052, "capsnet", ERROR)

@@ -65,7 +65,7 @@ def run(lab: Lab) -> Results:
         where, headline = f"on novel {angle}s of {name}", name == cited
         text = f"matrix capsules beat the paper's CNN {where} at matched accuracy"
         found.claim(text, capsules, BASELINE, ERROR, equal, headline=headline)
-        text = f"they beat a tuned CNN {where}, both fully trained"
+        text = f"fully trained, matrix capsules beat a tuned CNN {where}"
         found.claim(text, capsules, "cnn", ERROR, full, headline=headline and angle == "azimuth")
         found.claim(f"{FRAMES} beats a tuned CNN {where}", FRAMES, "cnn", ERROR, full)
         if headline:
