@@ -39,7 +39,7 @@ def run(lab: Lab) -> Results:
         declare = partial(
             lab.declare,
             data,
-            epochs=min(images / train, lab.by_budget(12, 40, 300)),
+            epochs=min(images / train, lab.by_budget(30, 100, 300)),
             seeds=lab.by_budget(1, 3, 3),
             tag=f"{data.name}-{angle}",
             model_options={capsules: {"routing_options": {"sharpness": SHARPNESS}}},
