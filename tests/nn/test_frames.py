@@ -28,7 +28,7 @@ def test_a_quarter_turn_turns_the_map_and_moves_its_fields_on(shape, size, strid
 
 
 @pytest.mark.parametrize("shape", [(1, 40, 40), (3, 27, 34), (2, 5, 5)])
-@pytest.mark.parametrize("options", [{}, {"groups": 6, "orientations": 8}])
+@pytest.mark.parametrize("options", [{}, {"groups": 6, "orientations": 12}])
 def test_an_untrained_model_is_exact_under_quarter_turns(shape, options):
     channels, height, width = shape
     model = create_model("frame-capsnet", shape, 4, **options).double().eval()
@@ -58,7 +58,7 @@ def planted(layer, position, degrees, scale):
 @torch.no_grad()
 def test_routing_finds_the_frame_that_placed_the_parts(backend, degrees, scale):
     layer = nn.FrameCapsules(30, 2, iterations=6, backend=backend)
-    layer.anywhere.weight.zero_()
+    layer.veto.zero_()
     parts = planted(layer, (3, -2), degrees, scale)
     wholes = layer(parts)
     best = pick(wholes, wholes.logits.argmax(2))

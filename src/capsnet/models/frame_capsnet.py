@@ -28,7 +28,7 @@ from capsnet.routing.algorithm import Capsules, without_autocast
 POSE = 6
 REACH = 2.0
 """Edges count towards an object's size up to about this many times its parts' radius."""
-ABSOLUTE_WEIGHT = 0.1
+ABSOLUTE_WEIGHT = 0.2
 """The weight of the loss that makes a score mean something by itself, beside cross-entropy."""
 SCORE_SCALE = 4.0
 """Scores are the sigmoid of the log-odds over this, so that sure answers still differ."""
@@ -59,8 +59,8 @@ class FrameCapsNet(Model):
         self,
         config: ModelConfig,
         *,
-        width: int = 4,
-        orientations: int = 12,
+        width: int = 6,
+        orientations: int = 8,
         parts: int = 32,
         groups: int = 0,
         iterations: int = 3,

@@ -95,7 +95,7 @@ class SteerableStem(nn.Sequential):
                 orientations=orientations,
                 lifts=index == 0,
             )
-            self.extend([convolution, OrientationNorm(fields[index + 1]), nn.ReLU()])
+            self.extend([convolution, OrientationNorm(fields[index + 1]), nn.ReLU(inplace=True)])
         self.halvings, self.fields, self.orientations = halvings, fields[-1], orientations
 
 

@@ -17,6 +17,8 @@ from capsnet.routing.frame_routing import MOST_ROUNDS, agreeing_mass, focus, ref
 FIRST_TOLERANCE = 0.75
 """How far a part may be from its place at the start of training, in cells."""
 FIRST_MASS = 24
+ABSENT = -5.0
+"""The log-odds of a whole when there are no parts."""
 
 
 class Trace(NamedTuple):
@@ -33,7 +35,8 @@ class FrameCapsules(nn.Module):
 
     Each whole has a learned slot for each type of part: a place and an angle in its own frame, and
     how strict it is about them. Guesses start at equal steps of angle, and mean shift moves each
-    to a frame in which many parts are in their slots. The agreeing mass gives its log-odds.
+    to a frame in which many parts are in their slots. The agreeing mass raises its log-odds,
+    and parts that it should not have lower them.
 
     The frames that come out have no gradient, unless `refines` adds a round that has one.
     """
@@ -63,8 +66,7 @@ class FrameCapsules(nn.Module):
         self.strictness = nn.Parameter(torch.zeros(2, *shape))
         self.importance = nn.Parameter(torch.zeros(shape))
         self.gain = nn.Parameter(torch.zeros(1))
-        self.anywhere = nn.Linear(in_types, out_types)
-        nn.init.constant_(self.anywhere.bias, -4.0)
+        self.veto = nn.Parameter(nn.init.uniform_(torch.empty(shape), 0, 2 / in_types))
 
     def slots(self) -> Tensor:
         """[T, 6, J], as `routing.frame_routing.reference` describes them."""
@@ -82,8 +84,8 @@ class FrameCapsules(nn.Module):
             if self.refines:
                 found = reference.fit(reference.tally(packed, slots, found, 1.0), found)
             logits = (2 * self.gain).exp() * mass.unflatten(1, (-1, self.guesses))
-            # A part also speaks for or against a whole wherever it is, which agreement cannot say.
-            logits = logits + self.anywhere(packed[..., 0].sum(2))[..., None]
+            # Only agreement speaks for a whole, or one class would come to mean "nothing here".
+            logits = logits + ABSENT - (packed[..., 0].sum(2) @ self.veto.abs())[..., None]
             return _as_frames(logits, found.transpose(1, 2).unflatten(1, (-1, self.guesses)))
 
     @torch.no_grad()
