@@ -67,6 +67,9 @@ def test_a_study_measures_all_its_models_and_reports_them(run_study, name):
     assert all(escape(claim["claim"]) in page for claim in results["claims"])
     assert "against" in results["verdict"] or "target" in results["verdict"]
     assert name.startswith("record") or "cnn" in {model["name"] for model in results["models"]}
+    settings = [json.loads(file.read_text()) for file in studied.folder.glob("runs/*/run.json")]
+    shapes = {str(run["settings"]["input_shape"]) for run in settings}
+    assert len({str(run["settings"]["augmentation"]) for run in settings}) <= len(shapes)
     for claim in results["claims"]:
         assert claim["claim"] in studied.text()
     for cited in results["published"]:

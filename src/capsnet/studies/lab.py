@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
 
-from capsnet.data import Dataset, Split, load_dataset, make_split
+from capsnet.data import Augmentation, Dataset, Split, load_dataset, make_split
 from capsnet.data.subsets import draw_rows, own_split, with_split
 from capsnet.errors import CapsnetError
 from capsnet.inference import Predictor
@@ -24,7 +24,9 @@ NARROW_CAPSNET = {"capsnet": {"channels": 64, "primary_types": 16}}
 """A quarter of the work, for budgets in which the paper's size would hardly start to learn."""
 UPRIGHT = {"frame-capsnet": {"prior": "upright"}}
 """No study turns an object far, and every other model takes that for granted."""
-SHIFTS_ONLY = {"rotate": 0, "zoom": 1, "erase": 0}
+SHIFTS_AND_FLIPS = {
+    k: off for k, off in vars(Augmentation()).items() if k not in ("shift", "mirror")
+}
 """Whatever its recipe, a model gets no more augmentation than its rivals unless its name asks."""
 VALIDATION_SHARE = 10
 _Choice = TypeVar("_Choice")
@@ -119,7 +121,7 @@ class Lab:
             chosen = replace(
                 chosen,
                 model_options={**own, **chosen.model_options},
-                augmentation=SHIFTS_ONLY | chosen.augmentation,
+                augmentation=SHIFTS_AND_FLIPS | chosen.augmentation,
             )
             stem = "-".join(filter(None, [tag, entrant.slug, f"1in{shorter}" * (shorter > 1)]))
             runs = [
