@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import fields, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +17,9 @@ from capsnet.data.viewpoints import Viewpoints
 def take(dataset: Dataset, rows: np.ndarray) -> Dataset:
     """The samples `rows`, in that order."""
     known = {each.name: getattr(dataset, each.name) for each in fields(dataset) if each.name != "x"}
-    chosen = {name: x[rows] for name, x in known.items() if isinstance(x, np.ndarray | Viewpoints)}
+    chosen: dict[str, Any] = {
+        name: x[rows] for name, x in known.items() if isinstance(x, np.ndarray | Viewpoints)
+    }
     ids = [dataset.ids[row] for row in rows]
     return replace(dataset, x=read_rows(dataset.x, rows), ids=ids, **chosen)
 

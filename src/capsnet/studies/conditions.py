@@ -91,9 +91,9 @@ def place_inside(x: Tensor, axes: Tensor, draws: Tensor) -> Tensor:
 
 def swap_quadrants(side: int, x: Tensor) -> Tensor:
     """In the central square of `side` pixels, each quadrant trades places with its opposite."""
-    box = (..., *(slice((size - side) // 2, (size + side) // 2) for size in x.shape[2:]))
+    down, across = (slice((size - side) // 2, (size + side) // 2) for size in x.shape[2:])
     swapped = x.clone()
-    swapped[box] = x[box].roll((side // 2, side // 2), (2, 3))
+    swapped[..., down, across] = x[..., down, across].roll((side // 2, side // 2), (2, 3))
     return swapped
 
 

@@ -33,9 +33,9 @@ def examine_routing(found: Evidence, models: Models, test: Dataset) -> list[dict
         for predictor in model.predictors():
             for key, each in _examine(predictor, x, y).items():
                 values[key].setdefault(name, []).append(each)
-    for (condition, metric), each in values.items():
+    for (condition, metric), by_model in values.items():
         table = f"Inside the head, on {len(rows):,} test images" if condition == TEST else None
-        arrays = {name: torch.stack(seeds).numpy() for name, seeds in each.items()}
+        arrays = {name: torch.stack(seeds).numpy() for name, seeds in by_model.items()}
         found.measure(metric, arrays, condition, table=table)
     return [
         {"title": metric.title, "axis": "Rounds", "metric": metric.name, "samples": len(rows)}

@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
@@ -43,10 +43,8 @@ def study(name: str, **options: Any) -> Comparison:
     folder = Path(chosen.out or f"runs/study-{name}-{chosen.budget}{seed}")
     settings = {"study": name, "budget": chosen.budget, "seed": int(chosen.seed)}
     lab, whole = Lab(chosen, folder), Stopwatch()
-    with (
-        together() as team,
-        _claimed(lab, settings) if team.leads else nullcontext({}) as earlier,
-    ):
+    with together() as team, ExitStack() as stack:
+        earlier = stack.enter_context(_claimed(lab, settings)) if team.leads else {}
         team.wait()
         with whole.running():
             found = _import(name).run(lab)

@@ -1,5 +1,7 @@
 """Capsules need a tenth of the training data that a CNN needs."""
 
+from typing import Any
+
 from capsnet.report import Results
 from capsnet.studies.evidence import ACCURACY, Evidence
 from capsnet.studies.lab import Lab
@@ -45,7 +47,11 @@ def run(lab: Lab) -> Results:
     for name in CAPSULES:
         text = f"{name} beats a tuned CNN when both have {at[sizes[0]]}"
         found.claim(text, name, "cnn", ACCURACY, at[sizes[0]], headline=name != "compact-capsnet")
-    sweep = {"title": "Test accuracy", "axis": "Training digits", "metric": ACCURACY.name}
+    sweep: dict[str, Any] = {
+        "title": "Test accuracy",
+        "axis": "Training digits",
+        "metric": ACCURACY.name,
+    }
     sweep |= {"x": sizes, "conditions": list(at.values()), "log": True, "from_zero": False}
     return found.results(
         "Accuracy against the number of training examples",

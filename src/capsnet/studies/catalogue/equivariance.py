@@ -7,7 +7,7 @@ import numpy as np
 
 from capsnet.data.subsets import draw_rows, own_split
 from capsnet.report import Results
-from capsnet.studies.conditions import rotate, scale, shift
+from capsnet.studies.conditions import Change, rotate, scale, shift
 from capsnet.studies.evidence import ACCURACY, Evidence, Metric
 from capsnet.studies.galleries import gallery, spread_rows
 from capsnet.studies.lab import Lab
@@ -15,7 +15,7 @@ from capsnet.studies.pose_maps import predict_change, represent
 from capsnet.studies.trained import right
 
 CAPSULES = ("capsnet", "matrix-capsnet-small", "compact-capsnet", "frame-capsnet")
-CHANGES = {
+CHANGES: dict[str, tuple[str, Change]] = {
     "shift": ("3 pixels right", partial(shift, 3)),
     "rotation": ("20 degrees", partial(rotate, 20)),
     "scale": ("0.8 times", partial(scale, 0.8)),
