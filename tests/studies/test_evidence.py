@@ -91,7 +91,7 @@ def test_the_stronger_model_is_trained_ever_less_until_it_matches(lab):
 
     models = declare(["cnn:width=2", "cnn:width=3"])
     lab.fit()
-    matched = equal_footing.match(lab, models, tuple(models), declare, ceiling=0.8)
+    matched = equal_footing.match(lab, models, tuple(models), declare, ceiling=0.8)["matched"]
     validation = lab.load(data, test=0, train=0)
     for model in matched.values():
         assert len(model.runs) > 1

@@ -31,9 +31,10 @@ def hold_contest(
     found = Evidence()
     found.measure(ERROR, wrong(models))
     for name in cnns:
-        text = f"CapsNet beats {CNNS[name]}"
+        text = f"CapsNet beats {CNNS[name]} on {data.name}"
         found.claim(text, "capsnet", name, ERROR, headline=name != "cnn-deep")
-    found.claim("three rounds of routing beat one", "capsnet", ONE_ROUND, ERROR, headline=True)
+    text = f"three rounds of routing beat one on {data.name}"
+    found.claim(text, "capsnet", ONE_ROUND, ERROR, headline=True)
     found.claim("the decoder helps", "capsnet", NO_DECODER, ERROR)
     return found, models
 

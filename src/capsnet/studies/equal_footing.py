@@ -1,6 +1,6 @@
 """Comparing models at equal accuracy on familiar data, as the papers do for unfamiliar data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,8 +36,11 @@ def match(
     pair: tuple[str, str],
     declare: Callable[..., Models],
     ceiling: float = 1.0,
-) -> dict[str, Matched]:
-    """`declare` is `lab.declare`, with all but the names that `models` came from."""
+) -> dict[str, Mapping[str, Matched | Trained]]:
+    """The `models` in two states, "matched" and "fully trained".
+
+    `declare` is the call of `lab.declare` that they came from, waiting for the names.
+    """
     target = np.minimum(*(_accuracy(models[name]) for name in pair)).clip(max=ceiling)
     ladders = {name: [model] for name, model in models.items()}
     above = list(models)
@@ -51,7 +54,7 @@ def match(
     for name, runs in ladders.items():
         by_seed = zip(np.array([_accuracy(each) for each in runs]).T, target, strict=True)
         matched[name] = Matched(runs, np.array([interpolate(*each) for each in by_seed]))
-    return matched
+    return {"matched": matched, "fully trained": models}
 
 
 def interpolate(accuracies: np.ndarray, target: float) -> np.ndarray:

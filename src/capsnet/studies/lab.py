@@ -76,6 +76,11 @@ class Lab:
         name = self.by_budget("mnist-5k", "mnist", "mnist")
         return self.load(name, None, **self.by_budget({}, most, {}))
 
+    def photos(self) -> Dataset:
+        """CIFAR-10, of which the quick budget takes a part."""
+        most = self.by_budget({"train": 5000, "val": 500, "test": 2000}, {}, {})
+        return self.load("cifar10", None, **most)
+
     def declare(
         self,
         data: Dataset,

@@ -36,10 +36,10 @@ def run(lab: Lab) -> Results:
     )
     models = declare([*CAPSULES, BASELINE, "cnn"])
     lab.fit()
-    matched = equal_footing.match(lab, models, ("capsnet", BASELINE), declare, PAPER_ACCURACY)
+    states = equal_footing.match(lab, models, ("capsnet", BASELINE), declare, PAPER_ACCURACY)
 
     found = Evidence()
-    for state, rivals in {"matched": matched, "fully trained": models}.items():
+    for state, rivals in states.items():
         for name, test in {"shifted": None, exam.name: exam}.items():
             right = {model: each.right(test) for model, each in rivals.items()}
             groups = test.groups if test else None

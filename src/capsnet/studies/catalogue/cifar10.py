@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from capsnet.data.subsets import part
+from capsnet.data.subsets import own_split, part
 from capsnet.report import Results
 from capsnet.studies.contest import NOTE, curves, hold_contest
 from capsnet.studies.evidence import ERROR
@@ -23,8 +23,7 @@ NOTES = [
 
 
 def run(lab: Lab) -> Results:
-    most = lab.by_budget({"train": 5000, "val": 500, "test": 2000}, {}, {})
-    data = lab.load("cifar10", **most)
+    data = lab.photos()
     data = replace(data, decoding=replace(data.decoding, margin=MARGIN))
     epochs = lab.by_budget(3, 11, 300)
     found, models = hold_contest(
@@ -50,7 +49,7 @@ def run(lab: Lab) -> Results:
     return found.results(
         "CapsNet against CNNs on CIFAR-10",
         NOTES,
-        facts={"Training images": f"{(data.given_split == 'train').sum():,}", "Epochs": epochs},
+        facts={"Training images": f"{len(own_split(data).train):,}", "Epochs": epochs},
         curves=curves(models),
         galleries=[gallery("Reconstructions", "From the longest class capsule.", strips)],
     )

@@ -14,5 +14,4 @@ RECORD = Record(
 
 
 def run(lab: Lab) -> Results:
-    most = lab.by_budget({"train": 5000, "val": 500, "test": 2000}, {}, {})
-    return RECORD.attempt(lab, lab.load("cifar10", **most))
+    return RECORD.attempt(lab, lab.photos())

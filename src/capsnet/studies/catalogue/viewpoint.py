@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from capsnet.data import Dataset, Split, load_dataset
+from capsnet.data import Dataset, Split, Viewpoints, load_dataset
 from capsnet.data.optional_sets import has_smallnorb, read_coil20
-from capsnet.data.subsets import part
+from capsnet.data.subsets import own_split, part
 from capsnet.data.viewpoints import ANGLES, Angle
 from capsnet.report import Results
 from capsnet.studies import equal_footing
@@ -35,7 +34,7 @@ def run(lab: Lab) -> Results:
     capsules = lab.by_budget("matrix-capsnet-small", "matrix-capsnet-small", "matrix-capsnet")
     images, tasks = lab.by_budget(8000, 56_000, 2_500_000), {}
     for data, angle in _tasks(lab):
-        train = (data.given_split == "train").sum()
+        train = len(own_split(data).train)
         declare = partial(
             lab.declare,
             data,
@@ -50,10 +49,10 @@ def run(lab: Lab) -> Results:
     found, strips = Evidence(), {}
     cited = "smallnorb" if ("smallnorb", "azimuth") in tasks else "solids"
     for (name, angle), (data, declare, models) in tasks.items():
-        matched = equal_footing.match(lab, models, (capsules, BASELINE), declare)
+        states = equal_footing.match(lab, models, (capsules, BASELINE), declare)
         test, task = part(data, "test"), f"{name}, {angle}s"
         familiar = _viewpoints(test).familiar(angle)
-        for state, rivals in {"matched": matched, "fully trained": models}.items():
+        for state, rivals in states.items():
             wrong = {model: 1 - each.right().astype(float) for model, each in rivals.items()}
             for views, rows in {"familiar": familiar, "novel": ~familiar}.items():
                 errors = {model: each[:, rows] for model, each in wrong.items()}
@@ -103,5 +102,6 @@ def _tasks(lab: Lab) -> Iterator[tuple[Dataset, Angle]]:
         yield lab.load(coil, Split(*map(np.flatnonzero, parts))), "azimuth"
 
 
-def _viewpoints(dataset: Dataset) -> Any:
+def _viewpoints(dataset: Dataset) -> Viewpoints:
+    assert dataset.viewpoints is not None
     return dataset.viewpoints
