@@ -6,6 +6,7 @@ The same command resumes. The model is OUT/model.safetensors.
 """
 
 import sys
+from dataclasses import replace
 
 import capsnet
 from capsnet.data import Dataset, load_dataset
@@ -13,10 +14,13 @@ from capsnet.data.subsets import on_canvas
 
 
 def main(out: str, digits: Dataset, epochs: int = 26) -> None:
+    digits = on_canvas(digits, 40)
+    # This changes nothing in MNIST, and makes other ink on other paper look like it.
+    decoding = replace(digits.decoding, removes_background=True)
     capsnet.train(
-        on_canvas(digits, 40),
+        replace(digits, decoding=decoding),
         model="frame-capsnet",
-        model_options={"width": 8, "parts": 48},
+        model_options={"width": 8, "parts": 48, "trained_upright": True},
         augmentation={"shift": 5, "zoom": 1.2, "clutter": 6},
         epochs=epochs,
         out=out,

@@ -28,7 +28,7 @@ def test_a_quarter_turn_turns_the_map_and_moves_its_fields_on(shape, size, strid
 
 
 @pytest.mark.parametrize("shape", [(1, 40, 40), (3, 27, 34), (2, 5, 5)])
-@pytest.mark.parametrize("options", [{}, {"groups": 6, "orientations": 12}])
+@pytest.mark.parametrize("options", [{}, {"groups": 6, "orientations": 12}, {"looks": 3}])
 def test_an_untrained_model_is_exact_under_quarter_turns(shape, options):
     channels, height, width = shape
     model = create_model("frame-capsnet", shape, 4, **options).double().eval()
@@ -121,7 +121,7 @@ def test_the_extent_of_edges_follows_a_zoom():
     assert sizes[1] / sizes[0] == pytest.approx(1.5, rel=0.03)
 
 
-@pytest.mark.parametrize("options", [{"groups": 5}, {"pooling": True}])
+@pytest.mark.parametrize("options", [{"groups": 5}, {"trained_upright": True}, {"pooling": True}])
 @pytest.mark.parametrize("fill", [torch.zeros, torch.rand])
 def test_variants_have_finite_gradients_even_on_blank_images(options, fill):
     model, x = create_model("frame-capsnet", (1, 16, 16), 3, **options), fill(4, 1, 16, 16)
@@ -149,9 +149,10 @@ def test_equivariance_error_tells_an_equivariant_model_from_a_cnn():
         ((1, 50), {}, "takes images"),
         ((1, 9, 9), {"orientations": 6}, "multiple of 4"),
         ((1, 9, 9), {"prior": "uprigt"}, "Did you mean 'upright'"),
-        ((1, 9, 9), {"groups": -1}, "from 1 up"),
+        ((1, 9, 9), {"groups": -1}, "groups to be"),
+        ((1, 9, 9), {"task": "regression", "prior": "upright"}, "no class frame"),
         ((1, 9, 9), {"iterations": 10**6}, "at most"),
-        ((1, 9, 9), {"pooling": True, "prior": "upright"}, "no frames"),
+        ((1, 9, 9), {"pooling": True, "prior": "upright"}, "With pooling"),
     ],
 )
 def test_bad_options_are_refused(shape, options, message):

@@ -10,7 +10,7 @@ FLAT = Parameter(name="*")
 """Makes each field of an options dataclass a flag of its own."""
 
 Data = Annotated[str, Parameter(help="A built-in name, a folder, a manifest or an array file.")]
-SavedModel = Annotated[str, Parameter(help="A model file or a run's folder.")]
+SavedModel = Annotated[str, Parameter(help="A model file, a run's folder or frame-capsnet-mnist.")]
 Inputs = Annotated[list[str], Parameter(help="Files, folders, manifests or array files.")]
 Config = Annotated[
     Path | None, Parameter(help="A TOML file with options in a table named after the command.")

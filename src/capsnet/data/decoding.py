@@ -39,6 +39,8 @@ class Decoding:
     """What white in an image file becomes. None where image files cannot stand in for arrays."""
     standardises: bool = False
     """Whether each channel of each sample is brought to mean 0 and deviation 1."""
+    removes_background: bool = False
+    """Whether each value becomes its distance from its channel's median, so that ink is light."""
     margin: int = 0
     """What is then cut from each side. Shifts in training move the crop within it."""
 
@@ -54,7 +56,10 @@ class Decoding:
         )
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"shape": list(self.shape)}
+        fields = asdict(self) | {"shape": list(self.shape)}
+        if not self.removes_background:  # A data set's fingerprint names it only where it is on.
+            del fields["removes_background"]
+        return fields
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Self:
@@ -119,6 +124,10 @@ class Decoding:
     def normalise(self, x: Tensor) -> Tensor:
         """As `to_tensor`, for stored values that are already in a float32 tensor."""
         x = x if self.bit_depth is None else x / WHITE[self.bit_depth]
+        if self.removes_background:
+            values = x.flatten(2)
+            median = values.topk(values.shape[2] // 2 + 1).values[..., -1:]  # ONNX has no median.
+            x = (values - median).abs().view_as(x)
         return F.layer_norm(x, x.shape[2:], eps=1e-8) if self.standardises else x
 
     def crop(self, x: Tensor) -> Tensor:

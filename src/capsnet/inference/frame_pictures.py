@@ -69,6 +69,8 @@ class FramePictures:
 
     def add(self, name: str, image: Image.Image, frame: Sequence[float]) -> None:
         stem = file_stem(name)
+        if stem.casefold() in self.stems:
+            stem = f"{file_stem(Path(name).parent.name)}-{stem}".lstrip("-")
         while stem.casefold() in self.stems:
             stem = f"{stem}-{len(self.stems) + 1}"
         self.stems.add(stem.casefold())

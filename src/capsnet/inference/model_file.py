@@ -24,7 +24,7 @@ from capsnet.options import parse_options
 from capsnet.options.training import PredictOptions
 
 MODEL_FILE = "model.safetensors"
-SHIPPED_MODELS = {"frame-capsnet-mnist": "Digits at any angle, 40x40, light on dark"}
+SHIPPED_MODELS = {"frame-capsnet-mnist": "Digits at any angle, 40x40"}
 MAX_UNSTORED_BYTES = 2**28
 """How much a file's settings may allocate, in derived buffers, beyond the tensors it stores."""
 

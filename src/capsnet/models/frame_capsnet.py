@@ -2,16 +2,17 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import pairwise
-from typing import NamedTuple, cast, get_args
+from typing import cast, get_args
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from capsnet.errors import CapsnetError, unknown_name
+from capsnet.data.warping import resample, similarity
+from capsnet.errors import CapsnetError, require_positive, unknown_name
+from capsnet.models.frame_tree import Grid, Level, read_level
 from capsnet.models.model import Model, ModelConfig, Output, require_images
 from capsnet.models.readout import Readout
 from capsnet.models.recipe import DataFacts, Recipe, standard_recipe
@@ -20,35 +21,19 @@ from capsnet.models.stem import SteerableStem
 from capsnet.nn.frames import Frames, PartCapsules, extent, local_contrast
 from capsnet.nn.normalisation import BatchNorm
 from capsnet.nn.steerable import SteerableConv2d
-from capsnet.nn.usual_frames import UsualFrames, pick, upright_logits
+from capsnet.nn.usual_frames import UPRIGHT, UsualFrames, pick, upright_logits
 from capsnet.nn.wholes import FrameCapsules
 from capsnet.options.training import Prior
 from capsnet.routing.algorithm import Capsules, without_autocast
 
 POSE = 6
+MOST_LOOKS = 8
 REACH = 2.0
 """Edges count towards an object's size up to about this many times its parts' radius."""
 ABSOLUTE_WEIGHT = 0.2
 """The weight of the loss that makes a score mean something by itself, beside cross-entropy."""
 SCORE_SCALE = 4.0
 """Scores are the sigmoid of the log-odds over this, so that sure answers still differ."""
-
-
-class Level(NamedTuple):
-    """One layer of routing, with P parts and J wholes. Frames are as in `Output.frames`."""
-
-    parts: Tensor
-    """[B, P, 4]"""
-    presence: Tensor
-    """[B, P]"""
-    types: Tensor
-    """[P]"""
-    guesses: Tensor
-    """[B, rounds, J, 4]: the best guess at each whole, round by round."""
-    votes: Tensor
-    """[B, rounds, J, P, 4]: the frame of each whole according to each part."""
-    weights: Tensor
-    """[B, rounds, J, P]: how much each vote counts. They sum to 1 over the parts."""
 
 
 @register("frame-capsnet")
@@ -64,15 +49,23 @@ class FrameCapsNet(Model):
         parts: int = 32,
         groups: int = 0,
         iterations: int = 3,
+        looks: int = 1,
         prior: str = "any",
+        trained_upright: bool = False,
         pooling: bool = False,
     ) -> None:
         super().__init__(config)
-        self.stem = SteerableStem(require_images(config, 4), width, orientations)
-        self.prior, self.pooling = _checked(prior), pooling
+        shape = require_images(config, 4)
+        self.stem = SteerableStem(shape, width, orientations)
+        self.grid = Grid((shape[2] - 1) / 2, (shape[1] - 1) / 2, 2**self.stem.halvings)
+        self.looks, self.trained_upright, self.pooling = looks, trained_upright, pooling
+        self.prior = self._checked(prior)
+        require_positive(parts=parts, **{"groups": groups} if groups else {})
+        if looks not in range(1, MOST_LOOKS + 1):
+            raise CapsnetError(f"Expected looks to be from 1 to {MOST_LOOKS}, got {looks!r}.")
         if pooling:
-            if groups or prior != "any":
-                raise CapsnetError("With pooling there are no frames, so no groups and no prior.")
+            if groups or looks > 1 or trained_upright:
+                raise CapsnetError("With pooling, leave out groups, looks and trained_upright.")
             self.widen = SteerableConv2d(self.stem.fields, 2 * parts, 1, orientations=orientations)
             self.head = nn.Sequential(
                 BatchNorm(2 * parts), nn.Linear(2 * parts, config.num_classes)
@@ -80,14 +73,13 @@ class FrameCapsNet(Model):
             return
         self.readout = Readout(config, POSE)
         self.parts = PartCapsules(self.stem.fields, parts, orientations=orientations)
-        types = [parts, *[groups] * bool(groups), self.readout.capsules]
-        self.routing = nn.ModuleList(
-            FrameCapsules(*pair, iterations=iterations, refines=refines)
-            for pair, refines in zip(
-                pairwise(types), [True] * bool(groups) + [config.task == "regression"], strict=True
-            )
+        middle = (
+            [FrameCapsules(parts, groups, iterations=iterations, refines=True)] if groups else []
         )
-        self.usual = UsualFrames(types[-1])
+        classes, refines = self.readout.capsules, config.task == "regression"
+        last = FrameCapsules(groups or parts, classes, iterations=iterations, refines=refines)
+        self.routing = nn.ModuleList([*middle, last])
+        self.usual = UsualFrames(classes, UPRIGHT) if trained_upright else UsualFrames(classes)
 
     @property
     def layers(self) -> list[FrameCapsules]:
@@ -99,34 +91,27 @@ class FrameCapsNet(Model):
             maps = self.widen(self.stem(x)).amax((2, 3))
             logits = self.head(maps.unflatten(1, (self.stem.orientations, -1)).amax(1))
             return Output(logits, logits)
-        contrast = local_contrast(x, self.stem.halvings)
-        wholes = self._levels(x, contrast)[-1]
-        # Parts tend to keep their usual distances, so the edges around them tell a size better.
-        with torch.no_grad(), without_autocast(x):
-            reach = REACH * wholes.scale * self.layers[-1].radius()[:, None]
-            sizes = extent(contrast, wholes.position, reach)
-        guesses = self.usual(wholes, sizes)
+        levels, sizes = self._levels(x)
+        guesses = self.usual(levels[-1], sizes)
         logits = self._under_prior(guesses)
         best, evidence = pick(guesses, logits.argmax(2)), _soft_maximum(logits)
+        if self.looks > 1 and not self.training:
+            others = (self._look(x, 90 * step / self.looks) for step in range(1, self.looks))
+            evidence = sum(others, evidence) / self.looks
         scores = (evidence / SCORE_SCALE).sigmoid()
-        entries = (
-            scores[..., None, None],
-            best.position,
-            best.direction,
-            best.scale.log()[..., None],
-        )
-        poses = torch.cat(entries, 3)[:, :, 0]
+        entries = best.position[:, :, 0], best.direction[:, :, 0], best.scale.log()
+        poses = torch.cat([scores[..., None], *entries], 2)
         if self.config.task == "regression":
             with without_autocast(poses):
                 return self.readout(Capsules(poses, scores))
         auxiliary = None
         if self.training:
-            both = guesses.logits, self.usual.as_in_training(guesses)
-            auxiliary = torch.stack([_soft_maximum(each) for each in both])
-        return Output(scores, evidence, poses, None, self._in_pixels(best)[:, :, 0], auxiliary)
+            seen = [self.usual.as_in_training(guesses)] if self.trained_upright else []
+            auxiliary = torch.stack([_soft_maximum(each) for each in (guesses.logits, *seen)])
+        return Output(scores, evidence, poses, None, self.grid.to_pixels(best)[:, :, 0], auxiliary)
 
     def label_loss(self, out: Output, targets: Tensor, progress: float) -> Tensor:
-        """In training, the mean of the losses at any angle and at the angles that were seen."""
+        """In training, at any angle. `trained_upright` averages in the loss at the usual angle."""
         if self.pooling:
             return super().label_loss(out, targets, progress)
         logits = out.logits[None] if out.auxiliary is None else out.auxiliary
@@ -153,11 +138,18 @@ class FrameCapsNet(Model):
             augmentation=changes,
         )
 
+    @torch.no_grad()
+    def settle(self, batches: Iterable[Tensor]) -> None:
+        """Clutter makes objects look larger, so the usual frames are measured again without."""
+        if not self.pooling:
+            self.eval().usual.train().fade()
+            for x in batches:
+                self(x)
+            self.eval()
+
     def with_prior(self, prior: str) -> Model:
-        if self.pooling:
-            return super().with_prior(prior)
         twin = copy.copy(self)
-        twin.prior = _checked(prior)
+        twin.prior = self._checked(prior)
         twin.config = replace(self.config, options=self.config.options | {"prior": prior})
         return twin
 
@@ -166,23 +158,19 @@ class FrameCapsNet(Model):
         """The parts of the images `x`, and their votes, for each layer from the lowest up."""
         self._require_frames()
         self.check_input(x)
-        levels, found = self._levels(x, local_contrast(x, self.stem.halvings)), []
-        for layer, parts, wholes in zip(self.layers, levels, levels[1:], strict=False):
-            restate = self.usual.restate if wholes is levels[-1] else lambda frames: frames
-            logits = self._under_prior(restate(wholes)) if wholes is levels[-1] else wholes.logits
-            guesses, votes = layer.trace(parts, logits.argmax(2))
-            guesses = Frames(*(each.unsqueeze(3) for each in guesses))
-            types, regions = parts.logits.shape[1:]
-            level = Level(
-                self._in_pixels(parts).flatten(1, 2),
-                parts.presence.flatten(1),
-                torch.arange(types, device=x.device).repeat_interleave(regions),
-                self._in_pixels(restate(guesses))[..., 0, :],
-                self._in_pixels(restate(votes)),
-                votes.presence,
-            )
-            found.append(level)
-        return found
+        levels, sizes = self._levels(x)
+        *lower, (layer, parts, classes) = zip(self.layers, levels, levels[1:], strict=False)
+        logits = self._under_prior(self.usual.restate(classes))
+        # Sizes are measured after the last round, and the rounds are shown in proportion.
+        factor = (sizes / classes.scale).gather(2, logits.argmax(2, keepdim=True))[:, None]
+
+        def restate(wholes: Frames) -> Frames:
+            return self.usual.restate(wholes, factor * wholes.scale)
+
+        return [
+            *(read_level(each, below, above.logits, self.grid) for each, below, above in lower),
+            read_level(layer, parts, logits, self.grid, restate),
+        ]
 
     @torch.no_grad()
     def expected_parts(self, index: int, frame: Sequence[float] | Tensor) -> tuple[Tensor, Tensor]:
@@ -197,40 +185,48 @@ class FrameCapsNet(Model):
                 f"Expected a class index below {classes} and a frame (x, y, angle, scale), got "
                 f"{index!r} and {values.tolist()}."
             )
-        x, y, angle, scale = values[:, None, None, None].expand(4, 1, classes, 1)
-        (left, top), cell = self._centre(), 2**self.stem.halvings
-        position = torch.stack([x - left, y - top], 3) / cell
-        direction = torch.stack([angle.deg2rad().cos(), -angle.deg2rad().sin()], 3)
-        wholes = self.usual.invert(Frames(scale, position, direction, scale))
+        wholes = self.usual.invert(self.grid.from_pixels(values.expand(1, classes, 1, 4)))
         parts = self.layers[-1].expected_parts(wholes)
-        return self._in_pixels(parts)[0, index, 0], parts.presence[0, index, 0]
+        return self.grid.to_pixels(parts)[0, index, 0], parts.presence[0, index, 0]
 
-    def _levels(self, x: Tensor, contrast: Tensor) -> list[Frames]:
+    def _levels(self, x: Tensor) -> tuple[list[Frames], Tensor]:
+        """The capsules from the parts up, and the size of each of the last."""
+        contrast = local_contrast(x, self.stem.halvings)
         levels = [self.parts(self.stem(x), contrast)]
         for layer in self.layers:
             levels.append(layer(levels[-1]))
-        return levels
+        # Parts tend to keep their usual distances, so the edges around them tell a size better.
+        with torch.no_grad(), without_autocast(x):
+            reach = REACH * levels[-1].scale * layer.radius()[:, None]
+            return levels, extent(contrast, levels[-1].position, reach)
+
+    def _look(self, x: Tensor, degrees: float) -> Tensor:
+        """Each class's evidence on a pixel grid at another angle, which errs in other ways."""
+        # The margin is whole regions, and wide enough that no corner is lost.
+        region, diagonal = 2 * self.grid.cell, math.hypot(*x.shape[2:])
+        margins = [region * math.ceil((diagonal - side) / 2 / region - 0.1) for side in x.shape[2:]]
+        wide = F.pad(x, [margins[1]] * 2 + [margins[0]] * 2, mode="replicate")
+        axes = similarity(x.new_full(x.shape[:1], degrees))
+        turned = resample(wide, axes, torch.zeros_like(axes[:, 0]))
+        wholes = self._levels(turned)[0][-1]
+        wholes = wholes._replace(direction=wholes.direction @ axes[:, None].mT)
+        return _soft_maximum(self._under_prior(self.usual.restate(wholes)))
 
     def _under_prior(self, guesses: Frames) -> Tensor:
         return upright_logits(guesses) if self.prior == "upright" else guesses.logits
-
-    def _centre(self) -> tuple[float, float]:
-        _, height, width = self.config.input_shape
-        return (width - 1) / 2, (height - 1) / 2
-
-    def _in_pixels(self, frames: Frames) -> Tensor:
-        (left, top), (x, y) = self._centre(), (frames.position * 2**self.stem.halvings).unbind(-1)
-        return torch.stack([left + x, top + y, frames.angle, frames.scale], -1)
 
     def _require_frames(self) -> None:
         if self.pooling:
             raise CapsnetError("With pooling, frame-capsnet has no parts and no frames.")
 
-
-def _checked(prior: str) -> str:
-    if prior not in get_args(Prior):
-        raise unknown_name("prior", prior, get_args(Prior))
-    return prior
+    def _checked(self, prior: str) -> str:
+        if prior not in get_args(Prior):
+            raise unknown_name("prior", prior, get_args(Prior))
+        if prior != "any" and (self.pooling or self.config.task == "regression"):
+            raise CapsnetError(
+                "With pooling, or for regression, there is no class frame to put a prior on."
+            )
+        return prior
 
 
 def _soft_maximum(logits: Tensor) -> Tensor:

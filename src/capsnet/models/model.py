@@ -1,5 +1,6 @@
 """What every model offers."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -83,6 +84,9 @@ class Model(nn.Module):
 
     def initialise(self) -> None:
         """Load pretrained weights, if any. A model that is read from a file skips this."""
+
+    def settle(self, batches: Iterable[Tensor]) -> None:
+        """After training, take any statistics that need training samples without augmentation."""
 
     def with_prior(self, prior: str) -> "Model":
         """A model with the same weights that expects objects at "any" angle or about "upright"."""

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from capsnet.data.warping import similarity, warp
 from capsnet.errors import CapsnetError
+from capsnet.nn.frames import Frames
 
 
 class EquivarianceError(NamedTuple):
@@ -37,12 +38,18 @@ def equivariance_error(
     """Compare `model` on the images `x` [B, C, H, W] with `model` on the same images, moved.
 
     They are turned counter-clockwise by `rotate` degrees and scaled about their centre, and then
-    shifted right and down. `model` returns scores [B, K], or an object with `scores` and perhaps
-    `frames` [B, K, 4]. A module is run in evaluation mode.
+    shifted right and down. What leaves the image is lost, which counts as error too. `model`
+    returns scores [B, K], `Frames`, or an object with `scores` and perhaps `frames` [B, K, 4]. A
+    module is run in evaluation mode.
     """
     if not isinstance(x, Tensor) or x.ndim != 4 or not x.is_floating_point() or not len(x):
         got = f"{x.dtype} {list(x.shape)}" if isinstance(x, Tensor) else type(x).__name__
         raise CapsnetError(f"Expected a float tensor of images [B, C, H, W], got {got}.")
+    if not callable(model):
+        raise CapsnetError(
+            f"Expected a module or a function, got a {type(model).__name__}. For a predictor, pass "
+            "predictor.model and predictor.scaling(x)."
+        )
     if not scale > 0:
         raise CapsnetError(f"Expected a scale above 0, got {scale!r}.")
     axes, place = similarity(x.new_tensor(rotate), scale), x.new_tensor(shift)
@@ -74,4 +81,6 @@ def _run(model: Callable[[Tensor], Any], x: Tensor) -> tuple[Tensor, Tensor | No
     finally:
         for module in training:
             module.training = True
+    if isinstance(out, Frames):
+        return out.logits.amax(2), None
     return getattr(out, "scores", out).flatten(1), getattr(out, "frames", None)

@@ -15,13 +15,16 @@ class UsualFrames(nn.Module):
     """Restates the `Frames` of `classes` wholes so that the training images' mean is the identity.
 
     Class labels alone leave a whole's frame arbitrary. Like batch normalisation, this keeps a
-    running mean in training, of the frames in which each class is found.
+    running mean in training, of the frames in which each class is found. Among its guesses, one
+    near the usual angle is preferred by a prior of up to this `concentration`. The default only
+    breaks ties: more would find one angle even where the training images have none.
     """
 
     sums: Tensor
 
-    def __init__(self, classes: int) -> None:
+    def __init__(self, classes: int, concentration: float = 0.5) -> None:
         super().__init__()
+        self.concentration = concentration
         # Weight, direction, the image's centre in the whole's frame, log scale and log size.
         self.register_buffer("sums", torch.zeros(7, classes, 1))
 
@@ -42,6 +45,10 @@ class UsualFrames(nn.Module):
         scale = wholes.scale / scale if sizes is None else sizes / size
         return Frames(wholes.logits, wholes.position + shift, turned, scale)
 
+    def fade(self) -> None:
+        """Keep the means, but let the next batches outweigh all earlier ones."""
+        self.sums.mul_(MOMENTUM)
+
     def invert(self, restated: Frames) -> Frames:
         axis, centre, scale, _ = self._usual()
         direction, scale = times(_pair(restated.direction), axis), restated.scale * scale
@@ -51,7 +58,8 @@ class UsualFrames(nn.Module):
     def as_in_training(self, restated: Frames) -> Tensor:
         """`upright_logits`, for as far as each class keeps to one angle in the training images."""
         weight, right, down = self.sums[:3]
-        return upright_logits(restated, UPRIGHT * torch.hypot(right, down) / (weight + 1e-12))
+        strength = self.concentration * torch.hypot(right, down) / (weight + 1e-12)
+        return upright_logits(restated, strength)
 
     def _usual(self) -> tuple[Complex, Complex, Tensor, Tensor]:
         right, down, x, y, log_scale, log_size = self.sums[1:] / (self.sums[0] + 1e-12)

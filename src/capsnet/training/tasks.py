@@ -21,6 +21,7 @@ from capsnet.training.task import Metrics, Task, Validation
 TOLERATED_IMBALANCE = 3
 """A class is weighted up until it counts at least a third as much as the commonest."""
 MAX_WEIGHT = 50
+SETTLING_BATCHES = 32
 
 
 class Batch(NamedTuple):
@@ -113,6 +114,9 @@ class LabelledTask(Task):
         )
 
     def ship(self, model: Model, validation: Validation, plan: Plan) -> Predictor:
+        samples = np.random.default_rng(0).permutation(plan.split.train)
+        batches = np.resize(samples, (SETTLING_BATCHES, min(plan.recipe.batch_size, len(samples))))
+        model.settle(self.batch(indices, plan.device).x for indices in batches)
         return Predictor(
             model=model,
             labels=self.dataset.labels,
