@@ -22,7 +22,7 @@ from capsnet.training import Job, Run, default_recipe, fit_all
 
 NARROW_CAPSNET = {"capsnet": {"channels": 64, "primary_types": 16}}
 """A quarter of the work, for budgets in which the paper's size would hardly start to learn."""
-UPRIGHT = {"frame-capsnet": {"prior": "upright"}}
+UPRIGHT = {"frame-capsnet": {"prior": "upright", "trained_upright": True}}
 """No study turns an object far, and every other model takes that for granted."""
 SHIFTS_AND_FLIPS = {
     k: off for k, off in vars(Augmentation()).items() if k not in ("shift", "mirror")
