@@ -48,10 +48,11 @@ def run(lab: Lab) -> Results:
     capsules = {name: models[name] for name in (*routed, UNIFORM)}
     sweeps = examine_routing(found, capsules, part(data, "test"))
     for name, algorithm in routed.items():
-        text = f"{algorithm} routing beats uniform couplings"
+        text = f"{algorithm} routing beats uniform couplings on {data.name}"
         found.claim(text, name, UNIFORM, ERROR, headline=algorithm in ("dynamic", "em"))
     dynamic, em = f"{MODEL}:dynamic", f"{MODEL}:em"
-    found.claim("dynamic routing beats a tuned CNN", dynamic, "cnn", ERROR, headline=True)
+    text = f"dynamic routing beats a tuned CNN on {data.name}"
+    found.claim(text, dynamic, "cnn", ERROR, headline=True)
     found.cite("CapsNet on MNIST, 3 rounds (Sabour et al. 2017)", 0.0025, dynamic, ERROR)
     found.cite("The same, 1 round", 0.0029, UNIFORM, ERROR)
     found.cite("Matrix capsules on smallNORB, 3 rounds (Hinton et al. 2018)", 0.018, em, ERROR)
