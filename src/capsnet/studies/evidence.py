@@ -22,6 +22,10 @@ INTERVALS = (
     "and include the spread between seeds. The claims were fixed before training, and each is "
     "judged by its own paired 95% interval."
 )
+CAPTIONS = {
+    "rows": "Means over the seeds, with 95% intervals.",
+    "published": "Ours is the nearest figure of this study, on its own data and budget.",
+}
 OUTCOMES = {"holds": "holds", "fails": "fails", "unproven": "is unproven"}
 
 
@@ -126,7 +130,7 @@ class Evidence:
             "verdict": " ".join(self._judge(each) for each in self.claims if each["headline"]),
             "warnings": [ONE_RUN] * once + self.warnings,
             "notes": [*notes, INTERVALS],
-            "captions": {"rows": "Means over the seeds, with 95% intervals."},
+            "captions": CAPTIONS,
             **more,
         }
 

@@ -123,18 +123,15 @@ class Lab:
         for entrant in choose_entrants(data, CompareOptions(models=",".join(names))):
             chosen = replace(entrant.options, **options)
             own = {**UPRIGHT, **(model_options or {})}.get(chosen.model, {})
-            chosen = replace(
-                chosen,
-                model_options={**own, **chosen.model_options},
-                augmentation=SHIFTS_AND_FLIPS | chosen.augmentation,
-            )
+            chosen = replace(chosen, model_options={**own, **chosen.model_options})
+            description = Entrant(entrant.name, chosen).description
+            chosen = replace(chosen, augmentation=SHIFTS_AND_FLIPS | chosen.augmentation)
             stem = "-".join(filter(None, [tag, entrant.slug, f"1in{shorter}" * (shorter > 1)]))
             runs = [
                 self._add(data, split, replace(chosen, seed=seed), f"{stem}-seed{seed}", effort)
                 for seed, split in splits.items()
             ]
             if shorter == 1:
-                description = Entrant(entrant.name, chosen).description
                 self.accounts.setdefault(entrant.name, (description, []))[1].extend(runs)
             models[entrant.name] = Trained(runs, self.options.device)
         return models
