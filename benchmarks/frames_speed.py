@@ -1,6 +1,6 @@
 """How fast frame-capsnet trains at 40x40, and how a step divides between its stem and routing.
 
-    python benchmarks/frames_speed.py [--width N] [--parts N] [--batch-size N]
+python benchmarks/frames_speed.py [--width N] [--parts N] [--batch-size N]
 """
 
 import argparse

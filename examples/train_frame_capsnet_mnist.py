@@ -20,7 +20,7 @@ def main(out: str, digits: Dataset, epochs: int = 26) -> None:
     capsnet.train(
         replace(digits, decoding=decoding),
         model="frame-capsnet",
-        model_options={"width": 8, "parts": 48, "trained_upright": True},
+        model_options={"width": 8, "parts": 48, "looks": 2, "trained_upright": True},
         augmentation={"shift": 5, "zoom": 1.2, "clutter": 6},
         epochs=epochs,
         out=out,

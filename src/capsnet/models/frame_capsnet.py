@@ -95,9 +95,11 @@ class FrameCapsNet(Model):
         guesses = self.usual(levels[-1], sizes)
         logits = self._under_prior(guesses)
         best, evidence = pick(guesses, logits.argmax(2)), _soft_maximum(logits)
-        if self.looks > 1 and not self.training:
-            others = (self._look(x, 90 * step / self.looks) for step in range(1, self.looks))
-            evidence = sum(others, evidence) / self.looks
+        # An upright object already lies on the grid that training saw.
+        if self.looks > 1 and self.prior == "any" and not self.training:
+            others = [self._look(x, 90 * step / self.looks) for step in range(1, self.looks)]
+            evidence, direction = _combine([(evidence, best.direction), *others])
+            best = best._replace(direction=direction)
         scores = (evidence / SCORE_SCALE).sigmoid()
         entries = best.position[:, :, 0], best.direction[:, :, 0], best.scale.log()
         poses = torch.cat([scores[..., None], *entries], 2)
@@ -200,17 +202,17 @@ class FrameCapsNet(Model):
             reach = REACH * levels[-1].scale * layer.radius()[:, None]
             return levels, extent(contrast, levels[-1].position, reach)
 
-    def _look(self, x: Tensor, degrees: float) -> Tensor:
-        """Each class's evidence on a pixel grid at another angle, which errs in other ways."""
+    def _look(self, x: Tensor, degrees: float) -> tuple[Tensor, Tensor]:
+        """Each class's evidence and direction on a turned pixel grid, which errs in other ways."""
         # The margin is whole regions, and wide enough that no corner is lost.
         region, diagonal = 2 * self.grid.cell, math.hypot(*x.shape[2:])
         margins = [region * math.ceil((diagonal - side) / 2 / region - 0.1) for side in x.shape[2:]]
         wide = F.pad(x, [margins[1]] * 2 + [margins[0]] * 2, mode="replicate")
         axes = similarity(x.new_full(x.shape[:1], degrees))
         turned = resample(wide, axes, torch.zeros_like(axes[:, 0]))
-        wholes = self._levels(turned)[0][-1]
-        wholes = wholes._replace(direction=wholes.direction @ axes[:, None].mT)
-        return _soft_maximum(self._under_prior(self.usual.restate(wholes)))
+        guesses = self.usual.restate(self._levels(turned)[0][-1])
+        best = pick(guesses, guesses.logits.argmax(2))
+        return _soft_maximum(guesses.logits), best.direction @ axes[:, None].transpose(2, 3)
 
     def _under_prior(self, guesses: Frames) -> Tensor:
         return upright_logits(guesses) if self.prior == "upright" else guesses.logits
@@ -227,6 +229,15 @@ class FrameCapsNet(Model):
                 "With pooling, or for regression, there is no class frame to put a prior on."
             )
         return prior
+
+
+def _combine(looks: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+    """The mean evidence, and the mean of the directions that are close to the surest look's."""
+    evidence = torch.stack([each for each, _ in looks], 2)
+    directions = torch.cat([each for _, each in looks], 2)
+    surest = directions.gather(2, evidence.argmax(2)[..., None, None].expand(-1, -1, 1, 2))
+    close = (directions * surest).sum(3, keepdim=True) > math.cos(math.pi / 4)
+    return evidence.mean(2), F.normalize((directions * close).sum(2, keepdim=True), dim=3)
 
 
 def _soft_maximum(logits: Tensor) -> Tensor:
