@@ -12,6 +12,8 @@ import capsnet
 from capsnet.data import Dataset, load_dataset
 from capsnet.data.subsets import on_canvas
 
+OPTIONS = {"width": 8, "parts": 48, "looks": 2, "size_prior": True, "trained_upright": True}
+
 
 def main(out: str, digits: Dataset, epochs: int = 26) -> None:
     digits = on_canvas(digits, 40)
@@ -20,7 +22,7 @@ def main(out: str, digits: Dataset, epochs: int = 26) -> None:
     capsnet.train(
         replace(digits, decoding=decoding),
         model="frame-capsnet",
-        model_options={"width": 8, "parts": 48, "looks": 2, "trained_upright": True},
+        model_options=OPTIONS,
         augmentation={"shift": 5, "zoom": 1.2, "clutter": 6},
         epochs=epochs,
         out=out,

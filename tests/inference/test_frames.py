@@ -14,6 +14,7 @@ from capsnet import CapsnetError
 from capsnet.cli import main
 from capsnet.data import load_dataset
 from capsnet.data.subsets import on_canvas
+from capsnet.studies.conditions import swap_quadrants
 
 NAME = "frame-capsnet-mnist"
 
@@ -133,6 +134,13 @@ def test_controls_join_a_finished_comparison(digits, tmp_path):
     names = ["cnn", "frame-capsnet", "frame-capsnet:pooling=true", "cnn:rotate=180"]
     assert [model["name"] for model in both.results["models"]] == names
     assert "turned by any angle" in both.verdict and first.stat().st_mtime_ns == written
+
+
+def test_digits_with_their_quadrants_swapped_score_low(predictor, digits):
+    whole = digits[0]
+    swapped = swap_quadrants(28, torch.from_numpy(whole)[:, None])[:, 0].numpy()
+    high, low = (predictor.predict(each).scores.max(1) for each in (whole, swapped))
+    assert np.mean(high[:, None] > low) > 0.99
 
 
 def test_ink_and_paper_do_not_matter_to_the_shipped_model(predictor, digits):

@@ -28,6 +28,8 @@ from capsnet.routing.algorithm import Capsules, without_autocast
 
 POSE = 6
 MOST_LOOKS = 8
+PLAUSIBLE_ZOOM = 1.4
+SIZE_STRICTNESS = 10.0
 REACH = 2.0
 """Edges count towards an object's size up to about this many times its parts' radius."""
 ABSOLUTE_WEIGHT = 0.2
@@ -51,6 +53,7 @@ class FrameCapsNet(Model):
         iterations: int = 3,
         looks: int = 1,
         prior: str = "any",
+        size_prior: bool = False,
         trained_upright: bool = False,
         pooling: bool = False,
     ) -> None:
@@ -59,13 +62,13 @@ class FrameCapsNet(Model):
         self.stem = SteerableStem(shape, width, orientations)
         self.grid = Grid((shape[2] - 1) / 2, (shape[1] - 1) / 2, 2**self.stem.halvings)
         self.looks, self.trained_upright, self.pooling = looks, trained_upright, pooling
-        self.prior = self._checked(prior)
+        self.prior, self.size_prior = self._checked(prior), size_prior
         require_positive(parts=parts, **{"groups": groups} if groups else {})
         if looks not in range(1, MOST_LOOKS + 1):
             raise CapsnetError(f"Expected looks to be from 1 to {MOST_LOOKS}, got {looks!r}.")
         if pooling:
-            if groups or looks > 1 or trained_upright:
-                raise CapsnetError("With pooling, leave out groups, looks and trained_upright.")
+            if groups or looks > 1 or size_prior or trained_upright:
+                raise CapsnetError("With pooling, set only width, orientations and parts.")
             self.widen = SteerableConv2d(self.stem.fields, 2 * parts, 1, orientations=orientations)
             self.head = nn.Sequential(
                 BatchNorm(2 * parts), nn.Linear(2 * parts, config.num_classes)
@@ -100,6 +103,9 @@ class FrameCapsNet(Model):
             others = [self._look(x, 90 * step / self.looks) for step in range(1, self.looks)]
             evidence, direction = _combine([(evidence, best.direction), *others])
             best = best._replace(direction=direction)
+        if self.size_prior and not self.training:
+            excess = best.scale[:, :, 0].log().abs() - math.log(PLAUSIBLE_ZOOM)
+            evidence = evidence - SIZE_STRICTNESS * excess.clamp_min(0).square()
         scores = (evidence / SCORE_SCALE).sigmoid()
         entries = best.position[:, :, 0], best.direction[:, :, 0], best.scale.log()
         poses = torch.cat([scores[..., None], *entries], 2)
@@ -129,7 +135,9 @@ class FrameCapsNet(Model):
         changes = recipe.augmentation
         if changes.shift:
             # Zooms blur, as turns will. Clutter keeps a class from resting on a few parts.
-            changes = replace(changes, zoom=1.4, clutter=min(self.config.input_shape[1:]) // 4)
+            changes = replace(
+                changes, zoom=PLAUSIBLE_ZOOM, clutter=min(self.config.input_shape[1:]) // 4
+            )
         batch_size = min(recipe.batch_size, 64)
         rate = round(0.04 * math.sqrt(batch_size / 64), 4)
         return replace(
