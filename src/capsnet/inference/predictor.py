@@ -72,15 +72,15 @@ class Predictor:
             if answers.frames is not None:
                 frames = in_original_pixels(answers.frames, originals, decoding)
                 answers = replace(answers, frames=frames)
-                for row, original in enumerate(originals if pictures else ()):
-                    assert pictures is not None
+            if pictures:
+                if answers.frames is None:
+                    raise CapsnetError(
+                        f"This {self.model.config.name} gives no frames to draw or to straighten "
+                        "by. Train a classifier with --model frame-capsnet."
+                    )
+                for row, original in enumerate(originals):
                     image = original_picture(original, x[row].numpy(), decoding)
-                    pictures.add(names[row], image, frames[row].tolist())
-            elif pictures:
-                raise CapsnetError(
-                    f"This {self.model.config.name} gives no frames to draw or to straighten by. "
-                    "Train a classifier with --model frame-capsnet."
-                )
+                    pictures.add(names[row], image, answers.frames[row].tolist())
             yield answers
         if not seen:
             raise CapsnetError("Expected at least one input to predict, got none.")
