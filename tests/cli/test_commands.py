@@ -1,5 +1,7 @@
 import csv
+import io
 import json
+import shutil
 import subprocess
 import sys
 
@@ -58,6 +60,18 @@ def test_predict_writes_csv_that_runs_no_formula(model, capsys):
     assert float(rows[0][2]) == float(rows[0][3]) > 0.5
 
 
+@pytest.mark.parametrize("terminal", [True, False])
+def test_control_codes_in_names_are_spelled_out_only_on_a_terminal(
+    model, tmp_path, capsys, monkeypatch, terminal
+):
+    file = tmp_path / '\u202ba,"b"\r\x1b[2J\x83.png'
+    shutil.copy(f"data/{LABELS[0]}/0.png", file)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: terminal)
+    assert main(["predict", model, str(file)]) == 0
+    _, row = csv.reader(io.StringIO(capsys.readouterr().out, newline=""))
+    assert row[0] == (printable(str(file)) if terminal else str(file))
+
+
 def test_flags_win_over_the_config_file(home, tmp_path):
     config = tmp_path / "settings.toml"
     config.write_text(
@@ -88,6 +102,7 @@ def test_flags_win_over_the_config_file(home, tmp_path):
         ("train data --config list.csv", "TOML"),
         ("train data --config missing.toml", "missing.toml"),
         ("train no\x1b[2Jwhere", r"no\x1b[2Jwhere"),
+        ("redraw list.csv data --draw pictures", "Unknown option"),
         ("eval data data", "there is no file"),
         ("predict list.csv data", "not a capsnet model"),
         ("predict runs/list-compact-capsnet missing.png", "missing.png"),
@@ -165,7 +180,7 @@ def test_predicting_one_image_imports_nothing_slow(model):
 
 def test_checking_a_model_file_imports_nothing_slow_for_any_model():
     script = (
-        "import sys, capsnet; from capsnet.inference.model_file import outline, configure\n"
+        "import sys, capsnet; from capsnet.models import outline, configure\n"
         "for name in capsnet.list_models():\n"
         "    outline(configure(name, (1, 32, 32), 3, 'single-label', {}))\n"
         "    assert 'sympy' not in sys.modules, name"

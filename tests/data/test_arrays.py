@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from capsnet import CapsnetError
-from capsnet.data import Decoding, Scaling, limits, load_dataset
+from capsnet.data import Decoding, Scaling, limits, load_dataset, read_batches
 from capsnet.options.data import DataOptions
 
 Y = np.arange(6) % 2
@@ -38,8 +38,10 @@ def test_layouts_are_inferred_and_printed(rng, raw, layout, shape):
     expected = np.moveaxis(x, -1, 1) if layout.endswith("C") else x
     assert np.array_equal(dataset.batch(range(6)), expected.reshape(6, *shape).astype("f"))
     decoding = Decoding.from_json(json.loads(json.dumps(dataset.decoding.to_json())))
-    assert torch.equal(torch.cat([b for _, b in decoding.batches(x, 4)]), dataset.batch(range(6)))
-    assert torch.equal(next(decoding.batches(x[2], 4))[1], dataset.batch([2]))
+    assert torch.equal(
+        torch.cat([b for _, b, _ in read_batches(decoding, x, 4)]), dataset.batch(range(6))
+    )
+    assert torch.equal(next(read_batches(decoding, x[2], 4))[1], dataset.batch([2]))
 
 
 @pytest.mark.parametrize("raw", [(3, 9, 3), (8, 8, 8), (9, 10, 11), (2, 8, 8, 3)])
@@ -53,7 +55,7 @@ def test_layout_and_size_override(rng):
     assert load_dataset((x, Y), DataOptions(layout="ndhw")).input_shape == (1, 4, 6, 8)
     small = load_dataset((x, Y), DataOptions(layout="DHW", size=4))
     assert small.input_shape == (1, 2, 3, 4)
-    assert torch.equal(next(small.decoding.batches(x, 6))[1], small.batch(range(6)))
+    assert torch.equal(next(read_batches(small.decoding, x, 6))[1], small.batch(range(6)))
     for layout in ("HW", "HHW", "XYZ"):
         with pytest.raises(CapsnetError, match="--layout"):
             load_dataset((x, Y), DataOptions(layout=layout))

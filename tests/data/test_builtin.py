@@ -9,7 +9,7 @@ import torch
 from scipy.io import savemat
 
 from capsnet import CapsnetError
-from capsnet.data import list_datasets, load_dataset, make_split
+from capsnet.data import list_datasets, load_dataset, make_split, read_batches
 
 pytestmark = pytest.mark.usefixtures("mirror")
 
@@ -42,11 +42,13 @@ def test_raw_digits_decode_alike_in_any_usual_range():
     digits = load_dataset("mnist-5k")
     raw = digits.x[:4, 0]
     for inputs in (raw, raw / 255, raw.astype(float), raw[:, None], raw[..., None], list(raw)):
-        assert torch.equal(next(digits.decoding.batches(inputs, 4))[1], digits.batch(range(4)))
+        assert torch.equal(
+            next(read_batches(digits.decoding, inputs, 4))[1], digits.batch(range(4))
+        )
     with pytest.raises(CapsnetError, match="raw pixels"):
-        next(digits.decoding.batches((raw - 33.0) / 78, 4))
+        next(read_batches(digits.decoding, (raw - 33.0) / 78, 4))
     with pytest.raises(CapsnetError, match=r"1x28x28.*784"):
-        next(digits.decoding.batches(raw.reshape(4, -1), 4))
+        next(read_batches(digits.decoding, raw.reshape(4, -1), 4))
 
 
 def test_download_moves_on_to_the_next_mirror_and_happens_once(mirror, trust, rng):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from capsnet import CapsnetError
-from capsnet.data import load_dataset
+from capsnet.data import load_dataset, read_batches
 from capsnet.options.data import DataOptions
 
 
@@ -72,7 +72,7 @@ def test_one_array_file_a_sample(tmp_path, rng):
         np.save(tmp_path / label / "1.npy", sample)
     dataset = load_dataset(tmp_path)
     assert np.array_equal(dataset.x, x.transpose(0, 2, 1).astype("f"))
-    assert torch.equal(next(dataset.decoding.batches(tmp_path, 2))[1], dataset.batch([0, 1]))
+    assert torch.equal(next(read_batches(dataset.decoding, tmp_path, 2))[1], dataset.batch([0, 1]))
     np.save(tmp_path / "b" / "short.npy", x[0, :90])
     with pytest.raises(CapsnetError, match=r"short\.npy' has samples of shape 90x3"):
         load_dataset(tmp_path)
@@ -92,8 +92,10 @@ def test_volumes_keep_their_units_in_one_orientation(tmp_path, rng):
         nibabel.save(nibabel.Nifti1Image(array, affine), tmp_path / name)
     dataset = load_dataset(tmp_path)
     assert np.array_equal(dataset.x[:3, 0], [voxels.T] * 3) and np.allclose(dataset.x[3], -500)
-    assert torch.equal(next(dataset.decoding.batches(tmp_path, 4))[1], dataset.batch(range(4)))
-    assert torch.equal(next(dataset.decoding.batches(voxels, 1))[1], dataset.batch([0]))
+    assert torch.equal(
+        next(read_batches(dataset.decoding, tmp_path, 4))[1], dataset.batch(range(4))
+    )
+    assert torch.equal(next(read_batches(dataset.decoding, voxels, 1))[1], dataset.batch([0]))
     nibabel.save(nibabel.Nifti1Image(voxels * np.nan, np.eye(4)), tmp_path / "b" / "bad.nii")
     with pytest.raises(CapsnetError, match=r"bad\.nii' holds NaN"):
         load_dataset(tmp_path)

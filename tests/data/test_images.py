@@ -7,13 +7,13 @@ import torch
 from PIL import Image
 
 from capsnet import CapsnetError
-from capsnet.data import Decoding, load_dataset
+from capsnet.data import Decoding, load_dataset, read_batches
 from capsnet.options.data import DataOptions
 
 
 def decoded(path, shape=(3, 6, 8), bit_depth="uint16"):
     decoding = Decoding(shape=shape, layout="HWC", resizes=True, bit_depth=bit_depth, white=1.0)
-    return next(decoding.batches(path, 1))[1][0].numpy()
+    return next(read_batches(decoding, path, 1))[1][0].numpy()
 
 
 def png(width, height, depth, rows):
@@ -89,11 +89,15 @@ def test_a_mixed_folder_decodes_alike_in_training_and_prediction(tmp_path, save_
     dataset = load_dataset(tmp_path)
     assert dataset.input_shape == (3, 72, 96) and "resized from 2 sizes" in dataset.describe()
     assert np.allclose(dataset.batch([4]), 1000 / 65535)
-    assert torch.equal(next(dataset.decoding.batches(tmp_path, 9))[1], dataset.batch(range(5)))
+    assert torch.equal(
+        next(read_batches(dataset.decoding, tmp_path, 9))[1], dataset.batch(range(5))
+    )
     for row, name in ((1, "Käse/2.png"), (3, "猫/2.png")):
         with Image.open(tmp_path / name) as image:
             for raw in (image, np.asarray(image), np.asarray(image)[None]):
-                assert torch.equal(next(dataset.decoding.batches(raw, 1))[1], dataset.batch([row]))
+                assert torch.equal(
+                    next(read_batches(dataset.decoding, raw, 1))[1], dataset.batch([row])
+                )
 
 
 def test_the_size_of_files(tmp_path, save_images):
@@ -110,9 +114,11 @@ def test_a_model_of_pixel_arrays_reads_image_files_in_its_units(tmp_path, save_i
     pixels = save_images(["0.png", "1.png"])
     for x in (pixels, pixels / 255, pixels.astype(np.uint16) * 257):
         dataset = load_dataset((x, [0, 1]))
-        assert torch.allclose(next(dataset.decoding.batches(tmp_path, 2))[1], dataset.batch([0, 1]))
+        assert torch.allclose(
+            next(read_batches(dataset.decoding, tmp_path, 2))[1], dataset.batch([0, 1])
+        )
     with pytest.raises(CapsnetError, match="units"):
-        next(load_dataset((pixels * 9.0 - 1024, [0, 1])).decoding.batches(tmp_path, 2))
+        next(read_batches(load_dataset((pixels * 9.0 - 1024, [0, 1])).decoding, tmp_path, 2))
 
 
 def test_too_many_pixels_or_frames_are_refused(tmp_path):

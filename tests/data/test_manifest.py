@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from capsnet import CapsnetError
-from capsnet.data import load_dataset
+from capsnet.data import load_dataset, read_batches
 from capsnet.options.data import DataOptions
 
 CLEAN = """path,label,group,split
@@ -37,7 +37,7 @@ def test_a_clean_manifest(load, tmp_path):
     assert dataset.groups.tolist() == [0, 0, 1, 2, 3]
     assert dataset.given_split.tolist() == ["train", "train", "train", "val", "test"]
     (tmp_path / "unlabelled.csv").write_text("File\nimg/3.png\nimg/1.png")
-    names, x = next(dataset.decoding.batches([tmp_path / "unlabelled.csv"], 8))
+    names, x, _ = next(read_batches(dataset.decoding, [tmp_path / "unlabelled.csv"], 8))
     assert names == ["img/3.png", "img/1.png"] and torch.equal(x, dataset.batch([3, 1]))
 
 

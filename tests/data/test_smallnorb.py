@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 import capsnet
 from capsnet import CapsnetError
-from capsnet.data import Decoding, load_dataset, make_split
+from capsnet.data import Decoding, load_dataset, make_split, read_batches
 from capsnet.options.data import DataOptions
 from capsnet.options.training import TrainOptions
 from capsnet.training import create_task, default_recipe
@@ -71,7 +71,7 @@ def test_images_are_resized_standardised_and_cropped(folder):
     assert data.input_shape == (2, 32, 32)
     assert torch.allclose(data.batch(slice(None)), x[..., 8:40, 8:40], atol=0.03)
     assert load_dataset("smallnorb", DataOptions(size=16)).batch([0]).shape == (1, 2, 16, 16)
-    blank = next(data.decoding.batches(np.full((2, 96, 96), 200, np.uint8), 1))[1]
+    blank = next(read_batches(data.decoding, np.full((2, 96, 96), 200, np.uint8), 1))[1]
     assert blank.abs().max() < 0.01
 
 

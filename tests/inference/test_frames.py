@@ -12,7 +12,7 @@ from PIL import Image
 import capsnet
 from capsnet import CapsnetError
 from capsnet.cli import main
-from capsnet.data import load_dataset
+from capsnet.data import load_dataset, read_batches
 from capsnet.data.subsets import on_canvas
 from capsnet.studies.conditions import swap_quadrants
 
@@ -100,7 +100,7 @@ def test_predict_adds_columns_and_writes_pictures(four, tmp_path, capsys):
 
 
 def test_top_down_and_bottom_up_agree(predictor, four):
-    x = predictor.scaling(next(predictor.decoding.batches(four.rotate(100, 2), 1))[1])
+    x = predictor.scaling(next(read_batches(predictor.decoding, four.rotate(100, 2), 1))[1])
     model = predictor.model
     frame, (level,) = model(x).frames[0, 4], model.parse(x)
     torch.testing.assert_close(level.guesses[0, -1, 4, [0, 1, 3]], frame[[0, 1, 3]])

@@ -1,6 +1,9 @@
 import os
+import random
 import stat
 from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +17,7 @@ from capsnet.inference import Calibration, Predictor, tensor_file
 from capsnet.inference.model_file import save
 from capsnet.inference.tensor_file import read_tensors, write_tensors
 
+TRIES = 60
 X = np.random.default_rng(0).random((5, 2, 20, 18), np.float32)
 
 
@@ -32,6 +36,14 @@ def file(tmp_path):
     path = tmp_path / "model.safetensors"
     save(create_predictor(channels=2, primary_types=1, decoder=False), path)
     return path
+
+
+def rewrite(file, edit):
+    """Edit the header, and give it a sound checksum again."""
+    tensors, header = read_tensors(file, "model")
+    content = {key: header[key] for key in header if key not in ("kind", "format", "checksum")}
+    edit(content)
+    write_tensors(file, "model", tensors, **content)
 
 
 @pytest.mark.parametrize("name", capsnet.models.list_classifiers())
@@ -90,6 +102,7 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path, monkeypatch):
     ("edit", "message"),
     [
         (lambda header: header["config"]["options"].update(channels=10**9), "settings need"),
+        (lambda header: header["config"]["options"].update(iterations=10**9), "at most 1,000"),
         (lambda header: header["config"].update(name="other"), "Unknown model"),
         (lambda header: header["labels"].pop(), "do not match"),
         (lambda header: header["decoding"].update(shape=[2, 2000, 2000]), "do not match"),
@@ -99,12 +112,53 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path, monkeypatch):
     ],
 )
 def test_settings_that_do_not_fit_are_refused_before_allocation(file, edit, message):
-    tensors, header = read_tensors(file, "model")
-    edit(header)
-    content = {key: header[key] for key in header.keys() - {"kind", "format", "checksum"}}
-    write_tensors(file, "model", tensors, **content)
+    rewrite(file, edit)
     with pytest.raises(CapsnetError, match=message):
         capsnet.load(file)
+
+
+def test_shared_weights_do_not_let_a_file_ask_for_any_input(file):
+    def enlarge(side, header):
+        header["config"]["input_shape"] = header["decoding"]["shape"] = [2, side, side]
+
+    save(create_predictor("matrix-capsnet"), file)
+    rewrite(file, partial(enlarge, 1600))
+    assert capsnet.load(file).decoding.shape == (2, 1600, 1600)
+    rewrite(file, partial(enlarge, 2880))
+    with pytest.raises(CapsnetError, match=r"would allocate .* over the limit"):
+        capsnet.load(file)
+
+
+def places_in(tree):
+    """Each container in a header, with each of its keys."""
+    for key in list(tree) if isinstance(tree, dict) else range(len(tree)):
+        yield tree, key
+        if isinstance(tree[key], dict | list):
+            yield from places_in(tree[key])
+
+
+@pytest.mark.parametrize(
+    "name", ["capsnet", "compact-capsnet", "matrix-capsnet-small", "frame-capsnet", "cnn-small"]
+)
+def test_any_value_in_a_header_gives_answers_or_a_message(file, name):
+    values = [None, True, -1, 0, 0.5, 10**12, 1e300, float("nan"), "", "x", [], [[1]], {}, {"a": 1}]
+    small = {"channels": 2, "primary_types": 1, "decoder": False} if name == "capsnet" else {}
+    save(create_predictor(name, **small), file)
+    content, rng, refused = file.read_bytes(), random.Random(name), 0
+
+    def spoil(header):
+        tree, key = rng.choice(list(places_in(header)))
+        tree[key] = rng.choice(values)
+
+    for _ in range(TRIES):
+        file.write_bytes(content)
+        rewrite(file, spoil)
+        try:
+            answers = next(capsnet.load(file).stream(X[:1], one_off=True))
+            assert np.isfinite(answers.probabilities).all() and len(list(answers.rows())) == 1
+        except CapsnetError:
+            refused += 1
+    assert TRIES / 2 < refused < TRIES
 
 
 def test_predictions_do_not_depend_on_batching(file):
@@ -122,6 +176,15 @@ def test_only_a_few_samples_take_the_reference_backend(file):
     predictor = capsnet.load(file)
     batches = predictor.stream(np.tile(X, (8, 1, 1, 1)), 20, one_off=True)
     assert [predictor.model.conv.backend for _ in batches] == ["reference", "auto"]
+
+
+def test_large_samples_never_take_the_backend_that_stores_all_votes(file):
+    model = capsnet.create_model("matrix-capsnet", (2, 99, 99), 3, primary_types=1, conv_types=1)
+    predictor = replace(capsnet.load(file), model=model)
+    predictor.decoding = Decoding(shape=(2, 99, 99), layout="CHW")
+    predictor.predict_batch = lambda x, names: SimpleNamespace(frames=None)
+    next(predictor.stream(np.zeros((2, 2, 99, 99)), one_off=True))
+    assert model.parts.routing.backend == "auto"
 
 
 def test_an_output_that_is_not_finite_is_no_answer(file):

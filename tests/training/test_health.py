@@ -6,6 +6,7 @@ import torch
 
 from capsnet import CapsnetError
 from capsnet.data import load_dataset, make_split
+from capsnet.inference import footprint
 from capsnet.nn import CapsuleHead
 from capsnet.options.training import TrainOptions
 from capsnet.training import create_task, memory, plan
@@ -83,7 +84,7 @@ def test_the_estimate_counts_votes_only_where_they_are_stored(monkeypatch):
     fused = memory.estimate_memory(planned)["activations"]
     reference = plan.outline(planned.config)
     reference.set_backend("reference")
-    monkeypatch.setattr(memory, "outline", lambda config: reference)
+    monkeypatch.setattr(footprint, "outline", lambda config: reference)
     maps, votes = 4 * 96 * 256 * 20 * 20, 4 * 96 * 1152 * 20 * 16
     assert maps < fused < votes < memory.estimate_memory(planned)["activations"]
 

@@ -36,7 +36,7 @@ SHARED_COMMANDS = ("compare", "train", "study")
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         _run(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()

@@ -3,6 +3,7 @@
 import csv
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -58,14 +59,15 @@ def predict(
     options: Annotated[PredictOptions | None, FLAT] = None,
     config: Config = None,
 ) -> None:
-    from capsnet.inference.model_file import stream
+    from capsnet.inference.predicting import stream
 
     batches = stream(model, inputs, options or PredictOptions(), one_off=True)
     writer = csv.writer(sys.stdout, lineterminator="\n")
+    shown: Callable[[str], str] = printable if sys.stdout.isatty() else str
     for index, batch in enumerate(batches):
         header = [] if index else [batch.columns()]
         for row in (*header, *batch.rows()):
-            writer.writerow(printable(spreadsheet_safe(cell)) for cell in row)
+            writer.writerow(shown(spreadsheet_safe(cell)) for cell in row)
 
 
 def redraw(

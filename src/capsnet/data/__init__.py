@@ -5,6 +5,7 @@ from capsnet.data.builtin import list_datasets
 from capsnet.data.dataset import Dataset, Label, Split
 from capsnet.data.decoding import Decoding
 from capsnet.data.duplicates import Duplicates, count_duplicates
+from capsnet.data.inputs import read_batches
 from capsnet.data.loading import load_dataset
 from capsnet.data.scaling import Scaling
 from capsnet.data.solids import render_solids
@@ -26,6 +27,7 @@ __all__ = [
     "load_dataset",
     "make_folds",
     "make_split",
+    "read_batches",
     "render_solids",
     "sample_units",
     "viewpoint_pose",

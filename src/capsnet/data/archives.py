@@ -1,5 +1,6 @@
 """Opening .npy and .npz files without reading them whole, and without pickle."""
 
+import io
 import math
 import zipfile
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from capsnet.data import limits
 from capsnet.data.wording import quoted, reading
 from capsnet.errors import CapsnetError
 
+_LONGEST_HEADER = 2**14
 _EXPECTED = "a NumPy array"
 _REMEDY = "Save it again with numpy.save or numpy.savez."
 
@@ -45,6 +47,9 @@ def open_npz(path: Path) -> Iterator[dict[str, "Member"]]:
             )
             members = {}
             for entry in entries:
+                # zipfile unpacks the others in blocks of any size, whatever their entries say.
+                if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                    raise ValueError("it has a kind of compression that NumPy does not write")
                 key, file = entry.filename[:-4], stack.enter_context(archive.open(entry))
                 members[key] = Member(file, f"{key!r} in {quoted(path)}", entry.file_size)
         yield members
@@ -55,10 +60,12 @@ class Member:
 
     def __init__(self, file: IO[bytes], name: str, size: int) -> None:
         self._file, self._name, self._size = file, name, size
-        first_version = npy.read_magic(file) == (1, 0)
+        # NumPy would first read as much as the header claims, and only then refuse a long one.
+        header = io.BytesIO(file.read(_LONGEST_HEADER))
+        first_version = npy.read_magic(header) == (1, 0)
         read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
-        self.shape, self._fortran, self.dtype = read_header(file)
-        self._start = file.tell()
+        self.shape, self._fortran, self.dtype = read_header(header)
+        self._start = header.tell()
         self._whole: np.ndarray | None = None
 
     def __len__(self) -> int:

@@ -1,16 +1,13 @@
 """How inputs become a model's samples. Training and prediction share it."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
-from itertools import islice
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL.Image import Image
 from torch import Tensor
 
 from capsnet.data import limits
@@ -18,9 +15,6 @@ from capsnet.data.layout import choose_layout, standard_layout
 from capsnet.data.pixels import WHITE, recolour, resize
 from capsnet.data.wording import dimensions
 from capsnet.errors import CapsnetError, require_positive
-
-Original = Path | Image | tuple[int, ...]
-"""Where a sample came from: a file, an image in memory, or a raw array of this shape."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,21 +79,6 @@ class Decoding:
     def is_picture(self) -> bool:
         """Whether a sample is a grey or RGB image."""
         return standard_layout(self.shape) == "CHW" and self.shape[0] in (1, 3)
-
-    def batches(self, inputs: Any, batch_size: int) -> Iterator[tuple[list[str], Tensor]]:
-        """Stream names and float32 samples from paths, folders, manifests or raw arrays."""
-        return ((names, x) for names, x, _ in self.batches_with_originals(inputs, batch_size))
-
-    def batches_with_originals(
-        self, inputs: Any, batch_size: int
-    ) -> Iterator[tuple[list[str], Tensor, list[Original]]]:
-        from capsnet.data.inputs import decode_inputs  # which needs this class
-
-        require_positive(batch_size=batch_size)
-        samples = decode_inputs(inputs, self)
-        while batch := list(islice(samples, batch_size)):
-            names, stored, originals = zip(*batch, strict=True)
-            yield list(names), self.crop(self.to_tensor(np.stack(stored))), list(originals)
 
     def conform(self, x: np.ndarray, white: float | None, name: Callable[[int], str]) -> np.ndarray:
         """The arranged batch `x` as it is stored. `white` is its white, or None for own units."""

@@ -41,9 +41,12 @@ def read_cifar(path: Path) -> Pair:
 
 def read_svhn(path: Path) -> Pair:
     """[N, 32, 32, 3] images and their digits. The file calls the digit 0 "10"."""
-    from scipy.io import loadmat
+    from scipy.io import loadmat, whosmat
 
     with _reading(path, "SVHN's cropped digits"):
+        for name, shape, _ in whosmat(str(path)):
+            if math.prod(shape) > limits.MAX_FILE_VALUES:
+                raise ValueError(f"{name!r} is too large")
         arrays = loadmat(str(path), variable_names=("X", "y"))
         x, y = arrays["X"], arrays["y"].ravel()
         if x.ndim != 4 or x.shape[:3] != (32, 32, 3) or x.dtype != np.uint8:

@@ -4,12 +4,13 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
+from torch import Tensor
 
 from capsnet.data.archives import Member, open_npy, open_npz
 from capsnet.data.array_files import sample_arrays
@@ -21,15 +22,34 @@ from capsnet.data.arrays import (
     matching_layout,
     require_samples,
 )
-from capsnet.data.decoding import Decoding, Original
+from capsnet.data.decoding import Decoding
 from capsnet.data.folders import walk
 from capsnet.data.images import pixels_of
 from capsnet.data.manifest import MANIFEST_SUFFIXES, manifest_files
 from capsnet.data.sample_files import conform_picture, decode_file
 from capsnet.data.wording import quoted, reading
-from capsnet.errors import CapsnetError
+from capsnet.errors import CapsnetError, require_positive
 
+Original = Path | Image.Image | tuple[int, ...]
+"""Where a sample came from: a file, an image in memory, or a raw array of this shape."""
 Samples = Iterator[tuple[str, np.ndarray, Original]]
+
+
+class InputBatch(NamedTuple):
+    names: list[str]
+    x: Tensor
+    """float32, before `Scaling`."""
+    originals: list[Original]
+
+
+def read_batches(decoding: Decoding, inputs: Any, batch_size: int) -> Iterator[InputBatch]:
+    """Stream samples from paths, folders, manifests, images or raw arrays."""
+    require_positive(batch_size=batch_size)
+    samples = decode_inputs(inputs, decoding)
+    while batch := list(islice(samples, batch_size)):
+        names, stored, originals = zip(*batch, strict=True)
+        x = decoding.crop(decoding.to_tensor(np.stack(stored)))
+        yield InputBatch(list(names), x, list(originals))
 
 
 def decode_inputs(inputs: Any, decoding: Decoding, name: str = "input") -> Samples:

@@ -8,8 +8,9 @@ from PIL import Image
 
 from capsnet.data.archives import open_npy
 from capsnet.data.arrays import matching_layout
-from capsnet.data.decoding import Decoding, Original
+from capsnet.data.decoding import Decoding
 from capsnet.data.images import pixels_of, probe_image, read_image
+from capsnet.data.inputs import Original
 from capsnet.data.layout import arranged_shape
 from capsnet.data.pixels import resize
 from capsnet.data.sample_files import IMAGE, kind_of

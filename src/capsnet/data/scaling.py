@@ -13,6 +13,8 @@ from capsnet.data.dataset import Dataset
 from capsnet.data.storage import spans
 from capsnet.errors import CapsnetError, unknown_name
 
+_LARGEST = float(np.finfo(np.float32).max)
+
 
 @dataclass(frozen=True)
 class Scaling:
@@ -74,7 +76,7 @@ class Scaling:
     def from_json(cls, fields: Mapping[str, Any]) -> Self:
         try:
             offset, scale = pairs = np.array([fields["offset"], fields["scale"]], float)
-            if pairs.ndim != 2 or not np.isfinite(pairs).all() or scale.min() <= 0:
+            if pairs.ndim != 2 or not (np.abs(pairs) <= _LARGEST).all() or scale.min() <= 0:
                 raise ValueError("expected finite offsets and positive scales")
         except (KeyError, TypeError, ValueError) as error:
             raise CapsnetError(f"The saved scaling is not valid ({error}).") from error

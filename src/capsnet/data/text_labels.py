@@ -20,7 +20,7 @@ from capsnet.errors import CapsnetError
 from capsnet.options.data import TaskName
 
 _FLAGS = {"false": "0", "no": "0", "true": "1", "yes": "1"}
-_NUMBER = re.compile(r"[+\-\N{MINUS SIGN}]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
+_NUMBER = re.compile(r"[+\-\N{MINUS SIGN}]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 _THOUSANDS = re.compile(r"\D?[1-9][0-9]{0,2},[0-9]{3}")
 _CODE = re.compile(r"0[0-9]+")
 _FAILED_NUMBER = re.compile(r"nan|-?inf|#N/A|#[A-Z/0]+[!?]", re.IGNORECASE)

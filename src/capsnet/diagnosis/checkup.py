@@ -13,9 +13,9 @@ from capsnet.diagnosis.operations import OPERATIONS, Operation
 from capsnet.inference.devices import choose_device
 from capsnet.kernels import approval
 from capsnet.kernels.backend import Backend, gpu_device_obstacle, interprets_triton
+from capsnet.messages import say
 from capsnet.routing.algorithm import find_algorithm, list_algorithms
 from capsnet.text import align
-from capsnet.training.progress import say
 
 
 @dataclass(frozen=True)

@@ -19,15 +19,15 @@ from capsnet.explorer.pictures import Painter
 from capsnet.explorer.samples import Selection, select
 from capsnet.explorer.tracing import trace
 from capsnet.explorer.voting import describe_tree, describe_votes
+from capsnet.files import write_file
 from capsnet.inference import Predictor
 from capsnet.inference.model_file import ModelSource, as_predictor
-from capsnet.inference.tensor_file import write_file
+from capsnet.messages import say
 from capsnet.models.frame_capsnet import FrameCapsNet
 from capsnet.models.transforming_autoencoder import TransformingAutoencoder
 from capsnet.nn import MaskedDecoder
 from capsnet.report.explorer import is_explorer, render_explorer
 from capsnet.text import printable
-from capsnet.training.progress import say
 
 
 def explain(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from capsnet.data import read_batches
 from capsnet.data.storage import spans
 from capsnet.data.subsets import draw_rows
 from capsnet.errors import CapsnetError
@@ -16,7 +17,7 @@ from capsnet.explorer.sources import Pool, as_pool, find_pool, read_pool
 from capsnet.inference import Predictor
 from capsnet.inference.model_file import ModelSource
 from capsnet.inference.patterns import random_patterns
-from capsnet.training.progress import warn
+from capsnet.messages import warn
 
 EXAMPLES, MISTAKES, MOST_INPUTS = 10, 8, 24
 SEARCHED_VALUES, FEWEST_SEARCHED = 2**23, 200
@@ -61,8 +62,8 @@ def select(model: ModelSource, predictor: Predictor, inputs: Any, data: Any) -> 
 
 
 def _from_inputs(predictor: Predictor, inputs: Any) -> Selection:
-    batches = islice(predictor.decoding.batches(inputs, 1), MOST_INPUTS + 1)
-    examples = [Sample(names[0], x[0]) for names, x in batches]
+    batches = islice(read_batches(predictor.decoding, inputs, 1), MOST_INPUTS + 1)
+    examples = [Sample(names[0], x[0]) for names, x, _ in batches]
     if not examples:
         raise CapsnetError("Expected at least one input to explain, got none.")
     if len(examples) <= MOST_INPUTS:
@@ -77,7 +78,7 @@ def _made_up(predictor: Predictor) -> Selection:
         "mean little. Name real inputs or a labelled set: capsnet explain MODEL INPUT..."
     )
     warn(warning)
-    _, x = next(predictor.decoding.batches(random_patterns(predictor, EXAMPLES), EXAMPLES))
+    x = next(read_batches(predictor.decoding, random_patterns(predictor, EXAMPLES), EXAMPLES)).x
     examples = [Sample(f"pattern {number}", each) for number, each in enumerate(x, start=1)]
     return Selection(examples, "random patterns", warning=warning)
 

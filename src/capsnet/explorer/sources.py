@@ -16,11 +16,11 @@ from capsnet.data.subsets import on_canvas
 from capsnet.errors import CapsnetError
 from capsnet.inference import Predictor
 from capsnet.inference.model_file import MODEL_FILE, ModelSource
+from capsnet.messages import say
 from capsnet.options.training import EvalOptions
 from capsnet.training.evaluation import choose_test_samples, held_out, read_as_trained
 from capsnet.training.folder import SETTINGS_FILE, read_json
 from capsnet.training.matching import as_model_targets
-from capsnet.training.progress import say
 
 SAMPLE_OF_MNIST = "mnist-5k"
 _SPLITS = {"test": "test samples", "unseen": "new samples", "train": "training samples"}

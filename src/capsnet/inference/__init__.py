@@ -2,7 +2,8 @@
 
 from capsnet.inference.calibration import Calibration
 from capsnet.inference.exporting import export
-from capsnet.inference.model_file import load, predict
+from capsnet.inference.model_file import load
+from capsnet.inference.predicting import predict
 from capsnet.inference.predictions import Encodings, Predictions
 from capsnet.inference.predictor import Predictor
 from capsnet.inference.redrawing import redraw

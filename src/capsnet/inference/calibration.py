@@ -1,10 +1,13 @@
 """From a model's logits to probabilities, labels and values."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor
 
+from capsnet.errors import CapsnetError
 from capsnet.options.data import TaskName
 
 
@@ -16,6 +19,14 @@ class Calibration:
     offset: list[float]
     weights: list[float]
     """How much each class counts in choosing a label. Above 1 only for rare classes."""
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Self:
+        found = cls(**{name: list(map(float, each)) for name, each in fields.items()})
+        numbers = np.array([found.scale, found.offset, found.weights])
+        if not np.isfinite(numbers).all() or min(found.weights, default=1) <= 0:
+            raise CapsnetError("expected a finite calibration, with weights above 0")
+        return found
 
     def decode(self, task: TaskName, logits: Tensor) -> tuple[np.ndarray | None, np.ndarray]:
         """Probabilities, and the answers laid out like a data set's targets."""

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 
 from capsnet.errors import CapsnetError
+from capsnet.files import write_file
 from capsnet.inference.model_file import ModelSource, as_predictor
 from capsnet.inference.onnx_graph import INPUT, to_onnx
 from capsnet.inference.patterns import random_patterns
 from capsnet.inference.predictions import Predictions
 from capsnet.inference.predictor import Predictor
-from capsnet.inference.tensor_file import write_file
 
 TRACED_BATCH, CHECKED_BATCHES = 2, (1, 7)
 TOLERANCE = 1e-3

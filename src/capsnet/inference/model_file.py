@@ -1,32 +1,29 @@
 """One file with a model's weights, architecture, labels, preprocessing and calibration."""
 
+import math
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
-from capsnet.data import Decoding, Scaling
+from capsnet.data import Decoding, Label, Scaling
 from capsnet.errors import CapsnetError
 from capsnet.inference.calibration import Calibration
 from capsnet.inference.devices import choose_device
-from capsnet.inference.frame_pictures import FramePictures
 from capsnet.inference.pose_predictor import PosePredictor
-from capsnet.inference.predictions import Predictions
-from capsnet.inference.predictor import Predictor
+from capsnet.inference.predictor import Predictor, default_batch_size
 from capsnet.inference.tensor_file import DamagedFile, read_tensors, write_tensors
-from capsnet.models import Model, ModelConfig, build_model, configure
-from capsnet.options import parse_options
-from capsnet.options.training import PredictOptions
+from capsnet.models import Model, ModelConfig, build_model, configure, outline
 
 MODEL_FILE = "model.safetensors"
 SHIPPED_MODELS = {"frame-capsnet-mnist": "Digits at any angle, 40x40"}
 MAX_UNSTORED_BYTES = 2**28
 """How much a file's settings may allocate, in derived buffers, beyond the tensors it stores."""
+MAX_PREDICTION_BYTES = 2**33
+"""How much they may allocate for one batch of the default size."""
 
 ModelSource = str | os.PathLike[str] | Predictor
 
@@ -51,15 +48,18 @@ def load(path: str | os.PathLike[str], device: str = "cpu") -> Predictor:
     tensors, header = read_tensors(file, "model")
     try:
         config = configure(**header["config"])
-        numbers = {name: list(map(float, each)) for name, each in header["calibration"].items()}
-        calibration = Calibration(**numbers)
+        calibration = Calibration.from_json(header["calibration"])
         decoding = Decoding.from_json(header["decoding"])
         scaling = Scaling.from_json(header["scaling"])
-        if {len(header["labels"]), *map(len, numbers.values())} != {config.num_classes}:
+        if {len(header["labels"]), len(calibration.scale)} != {config.num_classes}:
             raise CapsnetError("its labels and calibration do not match its settings")
+        if not all(isinstance(label, Label) for label in header["labels"]):
+            raise CapsnetError("its labels are not all numbers or text")
+        origin = dict(header.get("origin", {}))
         if decoding.input_shape != config.input_shape or len(scaling.scale) != decoding.shape[0]:
             raise CapsnetError("its decoding and scaling do not match its settings")
         _check_size(outline(config), tensors)
+        _check_prediction_size(config, default_batch_size(decoding), tensors)
     except (
         ValueError,
         TypeError,
@@ -78,11 +78,11 @@ def load(path: str | os.PathLike[str], device: str = "cpu") -> Predictor:
     kind: Callable[..., Predictor] = Predictor if model.learns_labels else PosePredictor
     return kind(
         model=model.to(target).eval(),
-        labels=header["labels"],
+        labels=list(header["labels"]),
         decoding=decoding,
         scaling=scaling,
         calibration=calibration,
-        origin=header.get("origin", {}),
+        origin=origin,
     )
 
 
@@ -93,41 +93,6 @@ def as_predictor(model: ModelSource, device: str) -> Predictor:
             f"{type(model).__name__}. Those also say how inputs are decoded and scaled."
         )
     return model if isinstance(model, Predictor) else load(model, device)
-
-
-def predict(model: ModelSource, inputs: Any, **options: Any) -> Predictions:
-    """What the saved `model` says about `inputs`. Takes the fields of `PredictOptions`."""
-    return Predictions.join(list(stream(model, inputs, parse_options(PredictOptions, options))))
-
-
-def stream(
-    model: ModelSource, inputs: Any, options: PredictOptions, one_off: bool = False
-) -> Iterator[Predictions]:
-    predictor, pictures = as_predictor(model, options.device).with_prior(options.prior), None
-    if options.draw is not None or options.straighten is not None:
-        pictures = FramePictures(options.draw, options.straighten, options.overwrite)
-        pictures.check(inputs)
-    return predictor.stream(inputs, options.batch_size, one_off=one_off, pictures=pictures)
-
-
-def outline(config: ModelConfig) -> Model:
-    """The model on the meta device: its shapes and its recipe, with no memory behind them."""
-    with torch.device("meta"), _WithoutInitialisation():
-        return build_model(config)
-
-
-class _WithoutInitialisation(TorchFunctionMode):
-    """Random filling on the meta device does nothing but import a second's worth of modules."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if func in (torch.randn, torch.rand):
-            return torch.empty(*args, **{key: kwargs[key] for key in kwargs.keys() - {"generator"}})
-        if func.__name__.endswith("_") and not func.__name__.endswith("__"):
-            return args[0] if args else kwargs["tensor"]
-        return func(*args, **kwargs)
 
 
 def _find(path: Path) -> Path:
@@ -155,3 +120,18 @@ def _check_size(model: Model, stored: Mapping[str, Tensor]) -> None:
     unstored = sum(buffer.nbytes for name, buffer in model.named_buffers() if name not in stored)
     if unstored > MAX_UNSTORED_BYTES:
         raise CapsnetError(f"its settings would allocate {unstored:,} bytes beyond its weights")
+
+
+def _check_prediction_size(config: ModelConfig, samples: int, stored: Mapping[str, Tensor]) -> None:
+    """Shared weights fit an input of any size, so their own size says nothing of this."""
+    widest = max(max(each.shape, default=1) for each in stored.values())
+    # Following a prediction takes a second, so it is left out where no feature map can be large.
+    if 4 * widest * samples * math.prod(config.input_shape) <= MAX_PREDICTION_BYTES:
+        return
+    from capsnet.inference.footprint import prediction_bytes
+
+    if (needed := prediction_bytes(config, samples)) > MAX_PREDICTION_BYTES:
+        raise CapsnetError(
+            f"its settings would allocate {needed:,} bytes for a batch of {samples}, over the "
+            f"limit of {MAX_PREDICTION_BYTES:,}"
+        )

@@ -8,7 +8,7 @@ from pathlib import Path
 from PIL import Image
 
 from capsnet.errors import CapsnetError
-from capsnet.inference.tensor_file import write_file
+from capsnet.files import write_file
 
 
 def file_stem(name: str) -> str:

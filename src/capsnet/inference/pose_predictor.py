@@ -1,6 +1,5 @@
 """A trained transforming autoencoder, with all that it needs to take raw images."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,9 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from capsnet.data import read_batches
 from capsnet.errors import CapsnetError
 from capsnet.inference.predictions import Encodings
 from capsnet.inference.predictor import Predictor
+from capsnet.messages import warn
 from capsnet.models import Output
 from capsnet.models.transforming_autoencoder import TransformingAutoencoder
 
@@ -41,13 +42,9 @@ class PosePredictor(Predictor):
         if len(change) > 1:
             raise CapsnetError(f"Expected one transformation for all inputs, got {len(change)}.")
         if limits := self.model.ranges[-1].exceeded_by(**amounts):
-            print(
-                f"Warning: The model learned {' and '.join(limits)}. Beyond that, expect a "
-                "poor drawing.",
-                file=sys.stderr,
-            )
+            warn(f"The model learned {' and '.join(limits)}. Beyond that, expect a poor drawing.")
         white = self.decoding.white
-        for names, x in self.decoding.batches(inputs, batch_size or self.batch_size):
+        for names, x, _ in read_batches(self.decoding, inputs, batch_size or self.batch_size):
             with torch.no_grad():
                 drawn = self.model.eval()(self.scaling(x.to(change.device)), change).reconstruction
             if not drawn.isfinite().all():

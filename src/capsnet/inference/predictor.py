@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from capsnet.data import Dataset, Decoding, Scaling
+from capsnet.data import Dataset, Decoding, Scaling, read_batches
 from capsnet.data.dataset import Label
 from capsnet.data.originals import in_original_pixels, original_picture
 from capsnet.errors import CapsnetError
@@ -19,7 +19,12 @@ from capsnet.inference.predictions import Predictions
 from capsnet.models import Model, Output
 
 VALUES_IN_A_BATCH = 2**20
-FEW_SAMPLES = 32
+FEW_SAMPLES, FEW_VALUES = 32, 2**15
+
+
+def default_batch_size(decoding: Decoding) -> int:
+    """Keeps the memory for a batch about the same at any input size."""
+    return min(max(VALUES_IN_A_BATCH // math.prod(decoding.shape), 1), 128)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -36,8 +41,7 @@ class Predictor:
 
     @property
     def batch_size(self) -> int:
-        """The default, which keeps the memory for a batch about the same at any input size."""
-        return min(max(VALUES_IN_A_BATCH // math.prod(self.model.config.input_shape), 1), 128)
+        return default_batch_size(self.decoding)
 
     def with_prior(self, prior: str | None) -> "Predictor":
         """The same weights, expecting objects at "any" angle or about "upright"."""
@@ -59,15 +63,15 @@ class Predictor:
     ) -> Iterator[Predictions]:
         """As `predict`, a batch at a time and in constant memory.
 
-        `one_off` says that the process ends after this call. A few samples then take the
-        reference backend, which finishes sooner than the kernels can start.
+        `one_off` says that the process ends after this call. A few small samples then take the
+        reference backend, which finishes sooner than the kernels can start. It stores all votes.
         """
         seen, decoding = 0, self.decoding
-        batches = decoding.batches_with_originals(inputs, batch_size or self.batch_size)
-        for names, x, originals in batches:
+        for names, x, originals in read_batches(decoding, inputs, batch_size or self.batch_size):
             seen += len(x)
             if one_off:
-                self.model.set_backend("reference" if seen <= FEW_SAMPLES else "auto")
+                few = seen <= min(FEW_SAMPLES, FEW_VALUES // x[0].numel())
+                self.model.set_backend("reference" if few else "auto")
             answers = self.predict_batch(x, names)
             if answers.frames is not None:
                 frames = in_original_pixels(answers.frames, originals, decoding)

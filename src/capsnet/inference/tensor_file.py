@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from capsnet.errors import CapsnetError
-from capsnet.files import write_atomically
+from capsnet.files import write_file
 
 FORMAT = 1
 """The version of model files, checkpoints and run folders."""
@@ -33,16 +33,6 @@ def check_format(path: Path, version: object) -> None:
             f"{path} has format {version!r}, and this version of capsnet reads format {FORMAT}. "
             "Upgrade capsnet to read a newer file."
         )
-
-
-def write_file(path: Path, content: bytes | str) -> None:
-    try:
-        write_atomically(path, content)
-    except OSError as error:
-        raise CapsnetError(
-            f"Could not write {path}: {error.strerror}. What was saved before is intact. "
-            "Make room or fix the folder's permissions, then run the same command again."
-        ) from error
 
 
 def write_tensors(path: Path, kind: str, tensors: Mapping[str, Tensor], **header: Any) -> None:

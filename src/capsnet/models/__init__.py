@@ -5,6 +5,7 @@ from importlib import import_module
 
 from capsnet.models.loss import create_loss
 from capsnet.models.model import Model, ModelConfig, Output
+from capsnet.models.outlines import outline
 from capsnet.models.recipe import DataFacts, Recipe
 from capsnet.models.registry import (
     build_model,
@@ -35,5 +36,6 @@ __all__ = [
     "list_classifiers",
     "list_models",
     "model_options",
+    "outline",
     "register",
 ]

@@ -11,8 +11,8 @@ from capsnet.errors import CapsnetError, require_positive
 from capsnet.kernels.backend import Backend, check_backend
 from capsnet.nn.frames import Frames, turns
 from capsnet.nn.steerable import check_orientations
-from capsnet.routing.algorithm import without_autocast
-from capsnet.routing.frame_routing import MOST_ROUNDS, agreeing_mass, focus, reference, search
+from capsnet.routing.algorithm import check_iterations, without_autocast
+from capsnet.routing.frame_routing import agreeing_mass, focus, reference, search
 
 FIRST_TOLERANCE = 0.75
 """How far a part may be from its place at the start of training, in cells."""
@@ -52,11 +52,10 @@ class FrameCapsules(nn.Module):
         backend: Backend = "auto",
     ) -> None:
         super().__init__()
-        require_positive(in_types=in_types, out_types=out_types, iterations=iterations)
+        require_positive(in_types=in_types, out_types=out_types)
+        check_iterations(iterations)
         check_orientations(guesses=guesses)
         check_backend(backend)
-        if iterations > MOST_ROUNDS:
-            raise CapsnetError(f"Expected at most {MOST_ROUNDS} iterations, got {iterations}.")
         self.guesses, self.iterations = guesses, iterations
         self.refines, self.backend = refines, backend
         # Each is stored in units that let it learn at the same rate as the stem.

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from capsnet.options.training import PredictOptions
+from capsnet.options.training import RunOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class RedrawOptions(PredictOptions):
+class RedrawOptions(RunOptions):
     """The transformation. With none, images are redrawn as they are."""
 
     shift: tuple[float, float] | None = None
@@ -29,4 +29,4 @@ class RedrawOptions(PredictOptions):
 
     def amounts(self) -> dict[str, Any]:
         given = {name: value for name, value in vars(self).items() if value is not None}
-        return {name: given[name] for name in given.keys() - vars(PredictOptions()).keys()}
+        return {name: given[name] for name in given.keys() - vars(RunOptions()).keys()}

@@ -69,19 +69,25 @@ class TrainOptions(DataOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class UseOptions:
+class RunOptions:
     """How to run a saved model."""
 
     batch_size: int | None = None
     """The most samples in memory at once. By default their size decides."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:1 or mps."""
-    prior: Prior | None = None
-    """The angles at which a frame-capsnet expects objects. By default, as it was saved."""
 
     def __post_init__(self) -> None:
         if self.batch_size is not None:
             require_positive(batch_size=self.batch_size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class UseOptions(RunOptions):
+    """How to run a saved model that may know angles."""
+
+    prior: Prior | None = None
+    """The angles at which a frame-capsnet expects objects. By default, as it was saved."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 
 from capsnet.errors import CapsnetError
-from capsnet.files import write_atomically
+from capsnet.files import write_file
 from capsnet.report import results as fields
 from capsnet.report.confusion import confusion_view
 from capsnet.report.figures import Line, colour, line_chart, scatter_panels
@@ -23,8 +23,8 @@ def write_report(results: Results, folder: Path) -> Results:
     """Write results.json, and report.html from it. Returns the results as they were stored."""
     # JSON has no NaN or infinity, so an undefined number becomes null.
     stored = json.loads(json.dumps(results), parse_constant=lambda _: None)
-    write_atomically(folder / "results.json", json.dumps(stored, indent=1))
-    write_atomically(folder / "report.html", printable(render_page(stored)))
+    write_file(folder / "results.json", json.dumps(stored, indent=1))
+    write_file(folder / "report.html", printable(render_page(stored)))
     return stored
 
 

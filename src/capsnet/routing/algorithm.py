@@ -10,11 +10,13 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
-from capsnet.errors import CapsnetError, unknown_name
+from capsnet.errors import CapsnetError, require_positive, unknown_name
 from capsnet.kernels.backend import Backend, check_backend, full_precision
 from capsnet.options import check_types
 from capsnet.routing.connectivity import Connectivity
 from capsnet.routing.votes import check_shapes
+
+MOST_ROUNDS = 1000
 
 
 class Capsules(NamedTuple):
@@ -89,6 +91,13 @@ class Routing(nn.Module):
             return 1 / math.sqrt(columns)
         # Parents are squashed sums. At twice this scale they saturate, and learning stalls.
         return 1.5 * parents / math.sqrt(children * dim)
+
+
+def check_iterations(iterations: int) -> None:
+    """Rounds have no weights, so nothing else keeps a model file from asking for any number."""
+    require_positive(iterations=iterations)
+    if iterations > MOST_ROUNDS:
+        raise CapsnetError(f"Expected at most {MOST_ROUNDS:,} iterations, got {iterations:,}.")
 
 
 def without_autocast(tensor: Tensor) -> AbstractContextManager[Any]:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from capsnet.inference.tensor_file import write_file
+from capsnet.files import write_file
+from capsnet.messages import say
 from capsnet.options import parse_options
 from capsnet.options.compare import CompareOptions
 from capsnet.options.training import TrainOptions
@@ -16,7 +17,6 @@ from capsnet.studies.findings import gather_results, tabulate_predictions
 from capsnet.studies.protocol import choose_protocol
 from capsnet.studies.trial import Trial
 from capsnet.training import default_recipe, read_data, together
-from capsnet.training.progress import say
 from capsnet.training.runs import default_folder
 
 

@@ -17,7 +17,7 @@ from capsnet.studies.probes import draw_reconstructions, show_samples, sweep_ima
 from capsnet.studies.shipping import choose_to_ship
 from capsnet.studies.trial import Trial
 from capsnet.studies.verdict import write_verdict
-from capsnet.text import printable, spreadsheet_safe
+from capsnet.text import spreadsheet_safe
 from capsnet.training.metrics import METRICS
 
 
@@ -97,7 +97,7 @@ def tabulate_predictions(trial: Trial) -> str:
                 for right, given in zip(truth.rows(), run.predictions.rows(), strict=True):
                     cells = [*where, given[0], *right[answer], *given[1:]]
                     writer.writerow(spreadsheet_safe(c) if isinstance(c, str) else c for c in cells)
-    return printable(table.getvalue())
+    return table.getvalue()
 
 
 def _describe_model(trial: Trial, entrant: Entrant) -> dict[str, Any]:

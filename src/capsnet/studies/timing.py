@@ -10,14 +10,13 @@ import torch
 
 from capsnet.errors import CapsnetError
 from capsnet.inference.devices import choose_device
-from capsnet.inference.model_file import outline
 from capsnet.kernels.backend import Backend
-from capsnet.models import Model, ModelConfig, build_model, configure, create_loss
+from capsnet.messages import say
+from capsnet.models import Model, ModelConfig, build_model, configure, create_loss, outline
 from capsnet.options import parse_options
 from capsnet.options.bench import BenchOptions
 from capsnet.text import align
 from capsnet.training.memory import GIB, available_memory
-from capsnet.training.progress import say
 
 _WARM_UP_STEPS = 2
 _FEWEST_STEPS = 3

@@ -15,6 +15,7 @@ from capsnet.errors import CapsnetError
 from capsnet.inference import Predictor
 from capsnet.inference.model_file import ModelSource, as_predictor
 from capsnet.inference.pose_predictor import PosePredictor
+from capsnet.messages import say, warn
 from capsnet.options import parse_options
 from capsnet.options.data import DataOptions
 from capsnet.options.training import EvalOptions
@@ -23,7 +24,6 @@ from capsnet.training.matching import as_model_targets
 from capsnet.training.metrics import score
 from capsnet.training.pair_metrics import measure_pairs, summarise
 from capsnet.training.pairs import PairMaker
-from capsnet.training.progress import say, warn
 
 
 def evaluate(model: ModelSource, data: Any, **options: Any) -> dict[str, Any]:

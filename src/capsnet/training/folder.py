@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from capsnet.errors import CapsnetError
+from capsnet.files import write_file
 from capsnet.inference import Encodings, Predictions, Predictor, load
 from capsnet.inference.model_file import MODEL_FILE
 from capsnet.inference.tensor_file import (
@@ -20,7 +21,6 @@ from capsnet.inference.tensor_file import (
     DamagedFile,
     check_format,
     read_tensors,
-    write_file,
     write_tensors,
 )
 from capsnet.training.plan import default_settings

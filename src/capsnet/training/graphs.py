@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from capsnet.training.progress import say
+from capsnet.messages import say
 
 REHEARSALS = 3
 """Ordinary calls before a capture. The first compiles and allocates, and the second is watched."""

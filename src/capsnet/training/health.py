@@ -1,18 +1,17 @@
 """Saying in plain words why a model does not learn."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from capsnet.data import Dataset
 from capsnet.routing import Capsules, Routing
 from capsnet.training.team import Team
-
-if TYPE_CHECKING:
-    from capsnet.training.tasks import LabelledTask
 
 STILL = 0.01
 """A capsule is dead if its activation has a mean and a standard deviation under this."""
@@ -91,21 +90,25 @@ def pooled(layers: dict[str, Layer], team: Team) -> dict[str, Layer]:
 
 
 def diagnose(
-    layers: dict[str, Layer], logits: Tensor, task: "LabelledTask", samples: np.ndarray
+    layers: dict[str, Layer],
+    logits: Tensor,
+    dataset: Dataset,
+    samples: np.ndarray,
+    errors: Callable[[Tensor, np.ndarray], np.ndarray],
 ) -> list[str]:
     """What is wrong with a model that gave `logits` for the validation `samples`."""
-    targets = task.dataset.y[samples]
+    targets = dataset.y[samples]
     if len(np.unique(targets, axis=0)) < 2:
         return []
     usual = logits.median(0).values.expand_as(logits)
     # Models that work often leave many inner capsules idle, so those count only if it fails.
-    failing = task.errors(logits, samples).mean() > MOST * task.errors(usual, samples).mean()
+    failing = errors(logits, samples).mean() > MOST * errors(usual, samples).mean()
     found = []
     for name, layer in layers.items():
         for fault, stuck in layer.stuck().items():
             if failing and stuck.float().mean() >= MOST:
                 which = f"{int(stuck.sum()):,} of the {len(stuck):,} capsules"
-            elif name == list(layers)[-1] and (labels := _stuck_classes(stuck, task, targets)):
+            elif name == list(layers)[-1] and (labels := _stuck_classes(stuck, dataset, targets)):
                 which = f"The class capsules for {', '.join(labels[:5])}"
                 which += f" and {len(labels) - 5} more" if len(labels) > 5 else ""
             else:
@@ -122,10 +125,10 @@ def diagnose(
     return found
 
 
-def _stuck_classes(stuck: Tensor, task: "LabelledTask", targets: np.ndarray) -> list[str]:
+def _stuck_classes(stuck: Tensor, dataset: Dataset, targets: np.ndarray) -> list[str]:
     """The labels of `stuck` class capsules that the validation samples should have moved."""
-    labels = task.dataset.labels
-    if task.dataset.task == "regression" or len(stuck) != len(labels):
+    labels = dataset.labels
+    if dataset.task == "regression" or len(stuck) != len(labels):
         return []
     counts = np.bincount(targets, minlength=len(labels)) if targets.ndim == 1 else targets.sum(0)
     # A sound capsule for a rarer class than this could have a deviation under STILL.

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from capsnet.data import Dataset, Split
 from capsnet.errors import CapsnetError
+from capsnet.messages import say, speaking
 from capsnet.options.training import TrainOptions
 from capsnet.training.folder import Run
-from capsnet.training.progress import say, speaking
 from capsnet.training.runs import fit
 from capsnet.training.team import Team, together
 

@@ -11,11 +11,13 @@ import torch
 from torch import Tensor
 
 from capsnet.errors import CapsnetError
+from capsnet.messages import say, warn
 from capsnet.models import Recipe, build_model
+from capsnet.training.heap import keeping_freed_memory
 from capsnet.training.interrupts import deferred_interrupts
 from capsnet.training.meter import MemoryMeter
 from capsnet.training.plan import Plan
-from capsnet.training.progress import Progress, say, warn
+from capsnet.training.progress import Progress
 from capsnet.training.randomness import Stream, derive_seed, own_random_state, seed_torch
 from capsnet.training.state import State, Tally
 from capsnet.training.step import Stepper, stepping
@@ -34,6 +36,7 @@ def run_loop(plan: Plan, task: Task, folder: Path, quiet: bool) -> State:
         progress = Progress(plan.config.name, record.step, plan.steps, quiet)
         with (
             stepping(state, plan, task) as stepper,
+            keeping_freed_memory(),
             progress.shown(),
             deferred_interrupts(RESUMES) as interrupted,
         ):

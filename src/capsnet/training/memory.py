@@ -1,20 +1,15 @@
 """How much memory a run will need, and how much there is."""
 
 import math
-import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import psutil
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from capsnet.errors import CapsnetError
-from capsnet.inference.model_file import outline
+from capsnet.inference.footprint import step_bytes
 from capsnet.launch import local_processes
 from capsnet.training.plan import Plan
 
@@ -89,41 +84,5 @@ def _cgroup_headroom() -> Iterator[int]:
 
 
 def _activation_bytes(plan: Plan) -> int:
-    """The peak of a step on tensors that have a device but no data, so backends choose as ever."""
-    model = outline(plan.config)
     size = math.ceil(len(plan.split.train) / plan.steps_per_epoch / plan.team.size)
-    with FakeTensorMode(allow_non_fake_inputs=True), torch.enable_grad():
-        state = {
-            name: torch.empty_strided(
-                each.shape, each.stride(), dtype=each.dtype, device=plan.device
-            )
-            for name, each in [*model.named_parameters(), *model.named_buffers()]
-        }
-        for name, parameter in model.named_parameters():
-            state[name].requires_grad_(parameter.requires_grad)
-        with _LiveBytes(state.values()) as live:
-            x = torch.empty(size, *plan.config.input_shape, device=plan.device)
-            with plan.autocast():
-                out = torch.func.functional_call(model, state, x)
-            torch.stack([each.float().sum() for each in out if each is not None]).sum().backward()
-    return max(live.peak - 4 * plan.parameters, live.peak_forward)
-
-
-class _LiveBytes(TorchDispatchMode):
-    """Follows how many bytes the results of operations hold at once, beyond those `known`."""
-
-    def __init__(self, known: Any) -> None:
-        super().__init__()
-        self.storages = weakref.WeakKeyDictionary({each.untyped_storage(): 0 for each in known})
-        self.peak = self.peak_forward = 0
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        for tensor in tree_leaves(result):
-            if isinstance(tensor, torch.Tensor):
-                storage = tensor.untyped_storage()
-                self.storages.setdefault(storage, storage.nbytes())
-        self.peak = max(self.peak, sum(self.storages.values()))
-        if torch.is_grad_enabled():
-            self.peak_forward = self.peak
-        return result
+    return step_bytes(plan.config, size, plan.device, plan.autocast())

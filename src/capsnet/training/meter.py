@@ -1,12 +1,12 @@
 """Measuring the memory that a run takes."""
 
-import ctypes
 import gc
-import sys
 import threading
 
 import psutil
 import torch
+
+from capsnet.training.heap import return_freed_memory
 
 
 class MemoryMeter:
@@ -20,8 +20,7 @@ class MemoryMeter:
     def __enter__(self) -> "MemoryMeter":
         gc.collect()
         # Otherwise this run would reuse, unseen, what the runs before it freed.
-        if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
-            libc.malloc_trim(0)
+        return_freed_memory()
         if self.device.type == "cuda":
             torch.cuda.reset_peak_memory_stats(self.device)
         self.before = self.peak = self._in_use()

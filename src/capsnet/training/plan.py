@@ -14,8 +14,7 @@ from capsnet.data import Dataset, Split
 from capsnet.data.augment import Augmentation
 from capsnet.errors import CapsnetError
 from capsnet.inference.devices import choose_device, has_bfloat16
-from capsnet.inference.model_file import outline
-from capsnet.models import DataFacts, Model, ModelConfig, Recipe, configure, model_options
+from capsnet.models import DataFacts, Model, ModelConfig, Recipe, configure, model_options, outline
 from capsnet.models.transforming_autoencoder import TransformingAutoencoder
 from capsnet.options.training import TrainOptions
 from capsnet.training.pairs import require_pairs

@@ -1,41 +1,19 @@
-"""Progress and warnings, on stderr."""
+"""The progress of a run, on stderr."""
 
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from datetime import timedelta
 
 import rich.console
 import rich.progress
 
 from capsnet.launch import is_one_of_several
+from capsnet.messages import say
 from capsnet.text import printable
 
 SECONDS_BETWEEN_LINES = 10.0
-
-_speaks = ContextVar("speaks", default=True)
-
-
-@contextmanager
-def speaking(aloud: bool) -> Iterator[None]:
-    """Of processes that do the same work, one speaks for all."""
-    token = _speaks.set(aloud)
-    try:
-        yield
-    finally:
-        _speaks.reset(token)
-
-
-def say(text: str) -> None:
-    if _speaks.get():
-        # In one write, so that the lines of several processes do not mix.
-        print(f"{printable(text)}\n", end="", file=sys.stderr, flush=True)
-
-
-def warn(text: str) -> None:
-    say(f"Warning: {text}")
 
 
 class Progress:

@@ -11,8 +11,9 @@ import torch
 from capsnet.data import Dataset, Split, count_duplicates, load_dataset, make_split
 from capsnet.data.overlaps import Overlaps
 from capsnet.errors import CapsnetError
-from capsnet.inference.model_file import MODEL_FILE, outline, save
-from capsnet.models import learns_labels, model_options
+from capsnet.inference.model_file import MODEL_FILE, save
+from capsnet.messages import say, warn
+from capsnet.models import learns_labels, model_options, outline
 from capsnet.models.transforming_autoencoder import TransformingAutoencoder
 from capsnet.options import parse_options
 from capsnet.options.data import DataOptions
@@ -35,7 +36,6 @@ from capsnet.training.overlap_task import OverlapTask
 from capsnet.training.pair_task import PairTask
 from capsnet.training.parallel import require_own_devices
 from capsnet.training.plan import Plan, make_plan
-from capsnet.training.progress import say, warn
 from capsnet.training.state import State, remove_checkpoints
 from capsnet.training.task import Task
 from capsnet.training.tasks import create_task

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from capsnet.errors import CapsnetError
 from capsnet.inference.tensor_file import DamagedFile, read_tensors, write_tensors
+from capsnet.messages import warn
 from capsnet.models import Model, Recipe
-from capsnet.training.progress import warn
 from capsnet.training.team import Team
 
 CHECKPOINTS = "checkpoint-*.safetensors"

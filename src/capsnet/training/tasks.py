@@ -109,7 +109,7 @@ class LabelledTask(Task):
             total / len(samples),
             self.errors(logits, samples),
             self.summary(logits, samples),
-            diagnose(pooled(layers, plan.team), logits, self, samples),
+            diagnose(pooled(layers, plan.team), logits, self.dataset, samples, self.errors),
             Output(scores, logits),
         )
 

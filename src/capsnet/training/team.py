@@ -16,7 +16,7 @@ from torch import Tensor
 
 from capsnet.errors import CapsnetError
 from capsnet.launch import is_one_of_several
-from capsnet.training.progress import speaking
+from capsnet.messages import speaking
 
 PATIENCE = timedelta(days=30)
 """A process may wait for another's whole run. One that dies is noticed by its closed socket."""

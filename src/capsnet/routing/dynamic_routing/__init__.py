@@ -7,7 +7,14 @@ from torch import Tensor, nn
 
 from capsnet.errors import CapsnetError, require_positive
 from capsnet.kernels.backend import Backend, choose_backend, full_precision, gpu_pose_obstacle
-from capsnet.routing.algorithm import Capsules, LayerShape, Routing, register, without_autocast
+from capsnet.routing.algorithm import (
+    Capsules,
+    LayerShape,
+    Routing,
+    check_iterations,
+    register,
+    without_autocast,
+)
 from capsnet.routing.connectivity import AllToAll, Connectivity, Shared
 from capsnet.routing.dynamic_routing import fused, reference
 from capsnet.routing.squash import lengths
@@ -117,7 +124,7 @@ class DynamicRouting(Routing):
         backend: Backend = "auto",
     ) -> None:
         super().__init__(shape, backend=backend)
-        require_positive(iterations=iterations)
+        check_iterations(iterations)
         self.iterations, self.leaky = iterations, leaky
         self.bias = nn.Parameter(torch.zeros(shape.parents, shape.parent_dim)) if bias else None
 

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from capsnet.errors import CapsnetError, require_positive
+from capsnet.errors import CapsnetError
 from capsnet.kernels.backend import Backend, choose_backend, gpu_pose_obstacle
-from capsnet.routing.algorithm import Capsules, LayerShape, Routing, register
+from capsnet.routing.algorithm import Capsules, LayerShape, Routing, check_iterations, register
 from capsnet.routing.connectivity import Connectivity
 from capsnet.routing.em_routing import fused, fused_m_step, reference
 
@@ -34,7 +34,7 @@ class EMRouting(Routing):
         backend: Backend = "auto",
     ) -> None:
         super().__init__(shape, backend=backend)
-        require_positive(iterations=iterations)
+        check_iterations(iterations)
         if not min(variance_floor, inverse_temperature, sharpness) > 0:
             raise CapsnetError(
                 "Expected variance_floor, inverse_temperature and sharpness above 0, got "

@@ -6,7 +6,6 @@ from torch import Tensor
 from capsnet.kernels.backend import Backend, use_cpu_kernel
 from capsnet.routing.frame_routing import fused, reference
 
-MOST_ROUNDS = 50
 FIRST_FOCUS = 0.3
 """The first round forgives misplaced parts more, as the scale is not yet known."""
 

@@ -4,8 +4,7 @@ from typing import Any
 
 from capsnet.data import Dataset, load_dataset
 from capsnet.data.subsets import on_canvas
-from capsnet.inference.model_file import outline
-from capsnet.models import configure
+from capsnet.models import configure, outline
 from capsnet.options.data import DataOptions
 from capsnet.report import Results
 from capsnet.report.results import Row
