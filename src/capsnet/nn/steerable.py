@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capsnet.errors import CapsnetError, require_positive
+from capsnet.kernels.tied_norm import tied_affine, tied_batch_norm
 from capsnet.nn.normalisation import BatchNorm
 
 RING_WIDTH = 0.55
@@ -72,10 +73,11 @@ class SteerableConv2d(nn.Module):
 class OrientationNorm(BatchNorm):
     """Batch normalisation of `num_features` fields, each alike at all of its orientations."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        maps = x.permute(0, 2, 3, 1)
-        folded = maps.unflatten(3, (-1, self.num_features)).flatten(2, 3).permute(0, 3, 1, 2)
-        return super().forward(folded).permute(0, 2, 3, 1).reshape(maps.shape).permute(0, 3, 1, 2)
+    def _by_known(self, x: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+        return tied_affine(x, mean, variance, self.weight, self.bias, self.eps)
+
+    def _by_batch(self, x: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+        return tied_batch_norm(x, mean, variance, self.weight, self.bias, self.eps)
 
 
 def check_orientations(**counts: int) -> None:
