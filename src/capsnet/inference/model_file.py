@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from capsnet.data import Decoding, Label, Scaling
 from capsnet.errors import CapsnetError
@@ -16,7 +16,8 @@ from capsnet.inference.devices import choose_device
 from capsnet.inference.pose_predictor import PosePredictor
 from capsnet.inference.predictor import Predictor, default_batch_size
 from capsnet.inference.tensor_file import DamagedFile, read_tensors, write_tensors
-from capsnet.models import Model, ModelConfig, build_model, configure, outline
+from capsnet.models import Model, build_model, configure, outline
+from capsnet.nn import DenseCapsules
 
 MODEL_FILE = "model.safetensors"
 SHIPPED_MODELS = {"frame-capsnet-mnist": "Digits at any angle, 40x40"}
@@ -58,8 +59,9 @@ def load(path: str | os.PathLike[str], device: str = "cpu") -> Predictor:
         origin = dict(header.get("origin", {}))
         if decoding.input_shape != config.input_shape or len(scaling.scale) != decoding.shape[0]:
             raise CapsnetError("its decoding and scaling do not match its settings")
-        _check_size(outline(config), tensors)
-        _check_prediction_size(config, default_batch_size(decoding), tensors)
+        shapes = outline(config)
+        _check_size(shapes, tensors)
+        _check_prediction_size(shapes, default_batch_size(decoding))
     except (
         ValueError,
         TypeError,
@@ -122,11 +124,13 @@ def _check_size(model: Model, stored: Mapping[str, Tensor]) -> None:
         raise CapsnetError(f"its settings would allocate {unstored:,} bytes beyond its weights")
 
 
-def _check_prediction_size(config: ModelConfig, samples: int, stored: Mapping[str, Tensor]) -> None:
-    """Shared weights fit an input of any size, so their own size says nothing of this."""
-    widest = max(max(each.shape, default=1) for each in stored.values())
+def _check_prediction_size(model: Model, samples: int) -> None:
+    """Convolutions fit an input of any size, so their weights say nothing of this."""
+    config = model.config
+    layers = (each for each in model.modules() if not isinstance(each, nn.Linear | DenseCapsules))
+    sizes = [size for each in layers for weight in each.parameters(False) for size in weight.shape]
     # Following a prediction takes a second, so it is left out where no feature map can be large.
-    if 4 * widest * samples * math.prod(config.input_shape) <= MAX_PREDICTION_BYTES:
+    if 4 * max(sizes, default=1) * samples * math.prod(config.input_shape) <= MAX_PREDICTION_BYTES:
         return
     from capsnet.inference.footprint import prediction_bytes
 

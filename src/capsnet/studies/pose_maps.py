@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from sklearn.linear_model import RidgeCV
 from torch import Tensor, nn
 
 from capsnet.inference import Predictor
@@ -35,6 +34,8 @@ def predict_change(
     Returns their terms for two ratios of squared lengths: the share of the change that the map
     predicts, and the size of the change against the differences between a class's images.
     """
+    from sklearn.linear_model import RidgeCV  # Slow, and `capsnet list` imports every study.
+
     missed, size, usual = np.zeros((3, len(y)))
     for label in np.unique(y[~fitted]):
         known, new = fitted & (y == label), ~fitted & (y == label)
