@@ -1,6 +1,9 @@
 """Keeping users' text from acting as commands where it is shown."""
 
+import csv
+import io
 import re
+from collections.abc import Iterable
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
@@ -17,6 +20,14 @@ def spreadsheet_safe(cell: object) -> str:
     start = text.strip()
     is_formula = len(start) > 1 and start[0] in "=+-@" and not _NUMBER.fullmatch(start)
     return f"'{text}" if is_formula else text
+
+
+def csv_line(cells: Iterable[object]) -> str:
+    """One row of CSV that runs no formula, with its line feed."""
+    line = io.StringIO()
+    # The writer quotes a carriage return only if its own line end has one.
+    csv.writer(line, lineterminator="\r\n").writerow(map(spreadsheet_safe, cells))
+    return line.getvalue().removesuffix("\r\n") + "\n"
 
 
 def align(table: list[list[str]]) -> str:

@@ -1,6 +1,8 @@
 import csv
 import io
 import json
+import random
+import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +13,7 @@ from PIL import Image
 
 from capsnet.cli import main
 from capsnet.cli.app import COMMANDS
-from capsnet.text import printable, spreadsheet_safe
+from capsnet.text import csv_line, printable, spreadsheet_safe
 
 LABELS = ["=1+1", "[red]-1, é"]
 TINY = ["--model-options.width=8", "--batch-size", "8", "--device", "cpu"]
@@ -64,7 +66,7 @@ def test_predict_writes_csv_that_runs_no_formula(model, capsys):
 def test_control_codes_in_names_are_spelled_out_only_on_a_terminal(
     model, tmp_path, capsys, monkeypatch, terminal
 ):
-    file = tmp_path / '\u202ba,"b"\r\x1b[2J\x83.png'
+    file = tmp_path / "\u202ba\r=1\x1b[2J\x83.png"
     shutil.copy(f"data/{LABELS[0]}/0.png", file)
     monkeypatch.setattr(sys.stdout, "isatty", lambda: terminal)
     assert main(["predict", model, str(file)]) == 0
@@ -186,6 +188,15 @@ def test_checking_a_model_file_imports_nothing_slow_for_any_model():
         "    assert 'sympy' not in sys.modules, name"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_any_names_come_back_from_csv_with_no_formula_among_them():
+    rng = random.Random(0)
+    for _ in range(500):
+        cells = ["".join(rng.choices('=+-@1a ,;"\t\r\n\x1bé', k=rng.randrange(5))) for _ in "ab"]
+        (row,) = csv.reader(io.StringIO(csv_line(cells), newline=""))
+        assert [cell.removeprefix("'") for cell in row] == cells
+        assert not any(re.match(r"\s*[=+@-].*[a=@]", cell) for cell in row)
 
 
 def test_users_text_stays_text():

@@ -70,13 +70,13 @@ def test_a_folder_without_labels_gives_its_first_inputs(run, explained, monkeypa
     assert len(names(page)) == 2 and "first" in page["warning"] and page["search"] is None
 
 
-def test_a_model_of_mnist_gets_digits_with_no_download(untrained, explained, monkeypatch):
+def test_the_shipped_model_gets_digits_with_no_download(explained, monkeypatch):
     monkeypatch.setattr("capsnet.data.download.Download.fetch", None)
-    predictor = untrained("cnn", (1, 40, 40), labels=list(range(10)))
-    digits = {"layout": "HW", "bit_depth": "uint8", "white": 1.0}
-    predictor.decoding = capsnet.data.Decoding(shape=(1, 40, 40), **digits)
-    predictor.origin = {"data": "mnist"}
-    assert "mnist-5k" in explained(predictor)["title"]
+    monkeypatch.setattr(samples, "SEARCHED_VALUES", 0)
+    monkeypatch.setattr(samples, "EXAMPLES", 1)
+    monkeypatch.setattr(samples, "MISTAKES", 0)
+    page = explained("frame-capsnet-mnist")
+    assert "mnist-5k" in page["title"] and page["search"]["wrong"] < page["search"]["samples"] / 10
 
 
 def test_the_command_replaces_its_own_page_and_no_other_file(run, tmp_path, capsys):

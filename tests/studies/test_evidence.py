@@ -30,7 +30,7 @@ def noise():
 @pytest.mark.parametrize("metric", [ACCURACY, ERROR])
 @pytest.mark.parametrize(
     ("mistakes", "outcome", "words"),
-    [(20, "holds", "holds"), (98, "unproven", "no measurable difference"), (300, "fails", "fails")],
+    [(20, "holds", "holds"), (98, "unproven", "could be anything from -"), (300, "fails", "fails")],
 )
 def test_the_verdict_follows_the_measurement(metric, mistakes, outcome, words):
     wrong = {"ours": np.arange(1000) < mistakes, "theirs": np.arange(1000) >= 900}

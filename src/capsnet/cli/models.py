@@ -1,9 +1,7 @@
 """The commands that make or use one model."""
 
-import csv
 import json
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,7 +12,7 @@ from capsnet.cli.arguments import FLAT, Config, Data, Inputs, SavedModel, keywor
 from capsnet.launch import rank
 from capsnet.options.redraw import RedrawOptions
 from capsnet.options.training import EvalOptions, PredictOptions, TrainOptions
-from capsnet.text import printable, spreadsheet_safe
+from capsnet.text import csv_line, printable
 
 
 def train(
@@ -62,12 +60,10 @@ def predict(
     from capsnet.inference.predicting import stream
 
     batches = stream(model, inputs, options or PredictOptions(), one_off=True)
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    shown: Callable[[str], str] = printable if sys.stdout.isatty() else str
     for index, batch in enumerate(batches):
         header = [] if index else [batch.columns()]
-        for row in (*header, *batch.rows()):
-            writer.writerow(shown(spreadsheet_safe(cell)) for cell in row)
+        text = "".join(map(csv_line, (*header, *batch.rows())))
+        sys.stdout.write(printable(text) if sys.stdout.isatty() else text)
 
 
 def redraw(

@@ -135,7 +135,7 @@ def _versions() -> dict[str, str]:
 def _describe(device: torch.device) -> str:
     if device.type == "cpu":
         vectors = torch.backends.cpu.get_cpu_capability()
-        return f"{platform.machine()}, {vectors}, {torch.get_num_threads()} threads"
+        return f"{platform.machine()}, {vectors}, threads: {torch.get_num_threads()}"
     if device.type != "cuda":
         return "runs plain PyTorch"
     gpu = torch.cuda.get_device_properties(device)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +86,10 @@ def _digits(predictor: Predictor) -> Pool:
     dataset, side = load_dataset(SAMPLE_OF_MNIST), predictor.decoding.shape[-1]
     if side > dataset.input_shape[-1]:
         dataset = on_canvas(dataset, side)
-    if dataset.decoding != predictor.decoding:
+    ours, theirs = predictor.decoding, dataset.decoding
+    if (ours.shape, ours.bit_depth) == (theirs.shape, theirs.bit_depth):
+        dataset = replace(dataset, decoding=ours)
+    else:
         dataset = read_as_trained(predictor, SAMPLE_OF_MNIST, EvalOptions())
     title = f"digits of {SAMPLE_OF_MNIST}, which the model may have met in training"
     return _pool(predictor, dataset, np.flatnonzero(dataset.given_split == "test"), title)
@@ -96,9 +99,9 @@ def _paths(model: ModelSource, name: str) -> Iterator[Path]:
     """Where the run says that its data was, and then the working folder."""
     if not isinstance(model, Predictor):
         folder = Path(model).parent if Path(model).name == MODEL_FILE else Path(model)
-        settings = folder / SETTINGS_FILE
-        if settings.is_file() and (recorded := read_json(settings).get("data_path")):
-            yield Path(str(recorded))
+        with suppress(OSError, CapsnetError):
+            if recorded := read_json(folder / SETTINGS_FILE).get("data_path"):
+                yield Path(str(recorded))
     if Path(name).name not in ("", ".."):
         yield Path(Path(name).name)
 

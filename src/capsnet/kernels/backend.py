@@ -20,6 +20,8 @@ PANEL = 64
 """The convolution kernels work on this many channels at a time, and pad other counts."""
 
 _LARGEST_GPU_POSE = 64
+# PyTorch 2.11's is_exporting() is also true under torch.compile, unlike the flag behind it.
+_COMPILING_COUNTS_AS_EXPORTING = torch.__version__ < "2.13"
 _GPU_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 
 
@@ -110,9 +112,14 @@ def _refusal(backend: Backend, obstacle: str) -> CapsnetError:
     return CapsnetError(f"The {backend} backend {obstacle}. Use backend='auto' or 'reference'.")
 
 
+def _is_exporting() -> bool:
+    if _COMPILING_COUNTS_AS_EXPORTING:
+        return torch.compiler._is_exporting_flag
+    return torch.compiler.is_exporting()
+
+
 def _common_obstacle(tensors: tuple[Tensor, ...]) -> str:
-    # PyTorch 2.11's is_exporting() is also true under torch.compile, unlike the flag behind it.
-    if torch.compiler._is_exporting_flag or torch.jit.is_tracing():
+    if _is_exporting() or torch.jit.is_tracing():
         return "cannot be exported"
     if not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active():
         return "cannot run under torch.func"

@@ -43,6 +43,7 @@ def published_grid(results: Results) -> Grid:
         model, condition, name = (cited[key] for key in ("model", "condition", "metric"))
         metric, row = results["metrics"][name], find_row(results, model, condition, name)
         value = f"{format_value(cited['value'], metric)} {metric['in_words']}"
-        where = model if condition == "test" else f"{model} on {condition}"
+        data = results.get("facts", {}).get("Data") if condition == "test" else condition
+        where = f"{model} on {data}" if data else model
         grid.append([cited["what"], value, format_estimate(results, row) or NOT_RUN, where])
     return grid

@@ -83,7 +83,8 @@ def format_number(number: float | None, metric: dict[str, Any], sign: str = "") 
     if number is None or not np.isfinite(number):
         return MISSING
     if metric["decimals"] is not None:
-        return f"{number * (100 if metric['percent'] else 1):{sign}z.{metric['decimals']}f}"
+        # The sign of a difference matters even where it rounds to zero.
+        return f"{number * (100 if metric['percent'] else 1):{sign or 'z'}.{metric['decimals']}f}"
     return f"{number:{sign},.0f}" if abs(number) >= 1000 else f"{number:{sign}.4g}"
 
 

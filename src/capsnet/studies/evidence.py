@@ -8,7 +8,7 @@ import numpy as np
 
 from capsnet.report import Results
 from capsnet.report.grids import claim_scores
-from capsnet.report.results import Row
+from capsnet.report.results import Row, format_range
 from capsnet.studies.intervals import ASSUMED_RUN_SPREAD, Uncertainty
 from capsnet.studies.resampling import RESAMPLES, Scores, resample
 
@@ -136,8 +136,10 @@ class Evidence:
 
     def _judge(self, claim: Row) -> str:
         scores = claim_scores({"metrics": self.metrics}, claim)
-        level = ", which is no measurable difference" * (claim["outcome"] == "unproven")
-        return f"The claim that {claim['claim']} {OUTCOMES[claim['outcome']]}: {scores}{level}."
+        if claim["outcome"] == "unproven":
+            ends = format_range(claim, self.metrics[claim["metric"]], "+")
+            scores += f", and the difference could be anything from {ends}"
+        return f"The claim that {claim['claim']} {OUTCOMES[claim['outcome']]}: {scores}."
 
 
 def _mean(_: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:

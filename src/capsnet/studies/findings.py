@@ -1,7 +1,5 @@
 """What a finished trial found: the content of results.json and predictions.csv."""
 
-import csv
-import io
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -17,7 +15,7 @@ from capsnet.studies.probes import draw_reconstructions, show_samples, sweep_ima
 from capsnet.studies.shipping import choose_to_ship
 from capsnet.studies.trial import Trial
 from capsnet.studies.verdict import write_verdict
-from capsnet.text import spreadsheet_safe
+from capsnet.text import csv_line
 from capsnet.training.metrics import METRICS
 
 
@@ -80,24 +78,22 @@ def gather_results(trial: Trial, data: Any) -> Results:
 
 def tabulate_predictions(trial: Trial) -> str:
     """CSV with a row for each model, seed and test sample."""
-    table = io.StringIO()
-    writer = csv.writer(table, lineterminator="\n")
+    lines: list[str] = []
     for entrant in trial.entrants:
         for repeat, runs in enumerate(trial.runs(entrant)):
             for fold, run in enumerate(runs):
                 truth = replace(run.predictions, decisions=run.targets)
                 # The answer is one column, or for regression one for each target.
                 answer = slice(1, None if truth.task == "regression" else 2)
-                if not table.tell():
+                if not lines:
                     columns = truth.columns()
                     true = [f"true_{name}" for name in columns[answer]]
                     header = ["model", "seed", "fold", columns[0], *true, *columns[1:]]
-                    writer.writerow(map(spreadsheet_safe, header))
+                    lines.append(csv_line(header))
                 where = [entrant.name, trial.protocol.run_seed(repeat, fold), fold + 1]
                 for right, given in zip(truth.rows(), run.predictions.rows(), strict=True):
-                    cells = [*where, given[0], *right[answer], *given[1:]]
-                    writer.writerow(spreadsheet_safe(c) if isinstance(c, str) else c for c in cells)
-    return table.getvalue()
+                    lines.append(csv_line([*where, given[0], *right[answer], *given[1:]]))
+    return "".join(lines)
 
 
 def _describe_model(trial: Trial, entrant: Entrant) -> dict[str, Any]:

@@ -164,7 +164,7 @@ def refuse_foreign(folder: Path, marker: str) -> None:
     # In this order, because another process may write the marker in between.
     if (foreign := next(folder.glob("[!.]*"), None)) and not (folder / marker).exists():
         raise CapsnetError(
-            f"{folder} is not empty and has no {marker}, so capsnet did not make it (it holds "
+            f"{folder} is not empty and has no {marker}, so it is not from this command (it holds "
             f"{foreign.name}). Choose a new or empty folder with --out."
         )
 

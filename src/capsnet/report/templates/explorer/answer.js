@@ -139,13 +139,10 @@ panels.mistakes = (_, current) =>
           sample.answer === undefined
             ? stage("Reconstruction", image(sample.reconstruction))
             : [
-                html(
-                  "small",
-                  {},
-                  "Says",
-                  "confidence" in sample && ` (${Math.floor(100 * sample.confidence)}%)`,
-                ),
+                html("small", {}, "Says"),
                 html("b", {}, sample.answer),
+                "confidence" in sample &&
+                  html("small", {}, `${Math.floor(100 * sample.confidence)}% sure`),
                 html("small", {}, "Truth"),
                 html("b", {}, sample.truth),
               ],

@@ -30,7 +30,9 @@ function chart(label, xs, cursor, formatX, lines, [low, high], formatY) {
   );
 }
 
-function answerChart(sample, states, xs, cursor, format) {
+const MOVES = ["as the input turns", "as it moves right", "as it moves down"];
+
+function answerChart(sample, states, xs, cursor, format, along) {
   const { curves } = sample.motion;
   const line = (row) => ({
     colour: COLOURS[row],
@@ -42,7 +44,7 @@ function answerChart(sample, states, xs, cursor, format) {
     const short = (value) =>
       value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
     return figure(
-      page.labels[0],
+      `${page.labels[0]}, ${along}`,
       chart(page.labels[0], xs, cursor, format, [line(0)], ends, short),
     );
   }
@@ -51,7 +53,7 @@ function answerChart(sample, states, xs, cursor, format) {
   );
   return figure(
     [
-      "Probability of ",
+      `Probability, ${along}, of `,
       html(
         "span.keys",
         {},
@@ -188,7 +190,7 @@ panels.motion = (sample) => {
         frameChart(frames, along, axis, xs, active.index, formats[axis]),
       ],
       poses && poseBars(sample, state),
-      curves && answerChart(sample, along, xs, active.index, formats[axis]),
+      curves && answerChart(sample, along, xs, active.index, formats[axis], MOVES[axis]),
     );
   };
   const sliders = page.motion.sliders.map((values, axis) =>
