@@ -64,7 +64,7 @@ def test_a_newer_format_is_refused():
 @pytest.mark.parametrize(
     ("number", "metric", "sign", "text"),
     [
-        (-0.0001, ACCURACY, "+", "+0.0 points"),
+        (-0.0001, ACCURACY, "+", "-0.0 points"),
         (3.2e-6, {"percent": False, "decimals": None}, "", "3.2e-06"),
         (-123456.7, {"percent": False, "decimals": None}, "+", "-123,457"),
     ],
