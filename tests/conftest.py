@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -20,6 +21,13 @@ def private_folders(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def quick_collections():
+    """Each run collects garbage before it measures memory. That need not visit every module."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture
