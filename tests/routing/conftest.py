@@ -7,9 +7,11 @@ from torch.utils._pytree import tree_leaves
 @pytest.fixture
 def gpu(monkeypatch):
     """The device for GPU kernels: a real one, or else the CPU under a watchful interpreter."""
-    pytest.importorskip("triton")
+    triton = pytest.importorskip("triton")
     if torch.cuda.is_available():
         return torch.device("cuda")
+    if triton.__version__.startswith("3.6.") and np.lib.NumpyVersion(np.__version__) >= "2.4.0":
+        pytest.skip("Triton 3.6's interpreter needs NumPy below 2.4")
     from triton.runtime.interpreter import InterpretedFunction, InterpreterBuilder
 
     touched = {"load": [], "store": []}
