@@ -11,7 +11,7 @@ import torch
 from capsnet import CapsnetError
 from capsnet.inference.tensor_file import read_tensors
 from capsnet.training import loop, state
-from capsnet.training.folder import claim_folder
+from capsnet.training.claims import claim_folder
 
 
 @pytest.fixture

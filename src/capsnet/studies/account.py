@@ -67,7 +67,7 @@ def training_warnings(trial: Trial) -> list[str]:
     return warnings
 
 
-def explain(trial: Trial, results: Results) -> Results:
+def annotate(trial: Trial, results: Results) -> Results:
     """The `captions`, `notes` and `environment` for `results`."""
     protocol, metrics = trial.protocol, results["metrics"]
     deciding, several = metrics[results["deciding_metric"]]["in_words"], protocol.runs > 1

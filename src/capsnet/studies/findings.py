@@ -73,7 +73,7 @@ def gather_results(trial: Trial, data: Any) -> Results:
         swept = sweep_images(trial)
         results |= {"rows": rows + swept["rows"], "sweeps": swept["sweeps"]}
         results["verdict"] = verdict + swept["verdict"]
-    return results | account.explain(trial, results)
+    return results | account.annotate(trial, results)
 
 
 def tabulate_predictions(trial: Trial) -> str:

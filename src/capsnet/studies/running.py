@@ -19,7 +19,8 @@ from capsnet.studies.account import describe_environment
 from capsnet.studies.comparison import Comparison
 from capsnet.studies.lab import Lab, Stopwatch
 from capsnet.training import together
-from capsnet.training.folder import claim_folder, differences, read_json, write_json
+from capsnet.training.claims import claim_folder
+from capsnet.training.folder import differences, read_json, write_json
 
 SETTINGS_FILE = "study.json"
 QUICK = "The quick budget stops training early, so this is a first look. Run --budget standard."

@@ -13,13 +13,8 @@ from capsnet.models import create_model
 from capsnet.studies.entrants import Entrant
 from capsnet.studies.protocol import Protocol
 from capsnet.training import Job, Run, check_run, fit_all
-from capsnet.training.folder import (
-    claim_folder,
-    differences,
-    read_json,
-    refuse_foreign,
-    write_json,
-)
+from capsnet.training.claims import claim_folder, refuse_foreign
+from capsnet.training.folder import differences, read_json, write_json
 
 SETTINGS_FILE = "compare.json"
 

@@ -1,14 +1,11 @@
-"""A run's folder: who may write to it, and what a finished one holds."""
+"""A run's folder: what it holds, and whether that is the run that is asked for."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 import torch
 
@@ -23,6 +20,7 @@ from capsnet.inference.tensor_file import (
     read_tensors,
     write_tensors,
 )
+from capsnet.training.claims import refuse_foreign
 from capsnet.training.plan import default_settings
 from capsnet.training.state import CHECKPOINTS
 
@@ -155,40 +153,3 @@ def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
             told = f"{name} is {old!r} there and {new!r} here"
             found.append(f"{_HASHES[name]} differs" if name in _HASHES else told)
     return found
-
-
-def refuse_foreign(folder: Path, marker: str) -> None:
-    """Refuse a `folder` that has visible files, unless the file `marker` shows it to be ours."""
-    if folder.exists() and not folder.is_dir():
-        raise CapsnetError(f"Expected a folder for the results, but {folder} is a file.")
-    # In this order, because another process may write the marker in between.
-    if (foreign := next(folder.glob("[!.]*"), None)) and not (folder / marker).exists():
-        raise CapsnetError(
-            f"{folder} is not empty and has no {marker}, so it is not from this command (it holds "
-            f"{foreign.name}). Choose a new or empty folder with --out."
-        )
-
-
-@contextmanager
-def claim_folder(folder: Path, marker: str) -> Iterator[None]:
-    """Make `folder` if need be, and keep other processes out of it."""
-    refuse_foreign(folder, marker)
-    lock = filelock.FileLock(folder / ".lock", blocking=False)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout as error:
-        raise CapsnetError(
-            f"Another process is working in {folder}. Wait for it, or choose another --out."
-        ) from error
-    except OSError as error:
-        raise CapsnetError(
-            f"Could not write to {folder}: {error.strerror}. Choose another folder with --out."
-        ) from error
-    try:
-        # What a killed process left half written.
-        for partial in folder.glob(f".*.{'[0-9a-f]' * 8}.partial"):
-            partial.unlink()
-        yield
-    finally:
-        lock.release()

@@ -18,13 +18,13 @@ from capsnet.models.transforming_autoencoder import TransformingAutoencoder
 from capsnet.options import parse_options
 from capsnet.options.data import DataOptions
 from capsnet.options.training import TrainOptions
+from capsnet.training.claims import claim_folder
 from capsnet.training.evaluation import describe_origin
 from capsnet.training.folder import (
     METRICS_FILE,
     SETTINGS_FILE,
     Run,
     check_folder,
-    claim_folder,
     write_json,
     write_predictions,
     write_seen,
