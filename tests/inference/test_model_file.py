@@ -184,7 +184,7 @@ def test_large_samples_never_take_the_backend_that_stores_all_votes(file):
     predictor.decoding = Decoding(shape=(2, 99, 99), layout="CHW")
     predictor.predict_batch = lambda x, names: SimpleNamespace(frames=None)
     next(predictor.stream(np.zeros((2, 2, 99, 99)), one_off=True))
-    assert model.parts.routing.backend == "auto"
+    assert (model.conv.backend, model.parts.routing.backend) == ("reference", "auto")
 
 
 def test_an_output_that_is_not_finite_is_no_answer(file):

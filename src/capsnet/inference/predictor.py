@@ -17,6 +17,7 @@ from capsnet.inference.calibration import Calibration
 from capsnet.inference.frame_pictures import FramePictures
 from capsnet.inference.predictions import Predictions
 from capsnet.models import Model, Output
+from capsnet.routing import Routing
 
 VALUES_IN_A_BATCH = 2**20
 FEW_SAMPLES, FEW_VALUES = 32, 2**15
@@ -63,15 +64,14 @@ class Predictor:
     ) -> Iterator[Predictions]:
         """As `predict`, a batch at a time and in constant memory.
 
-        `one_off` says that the process ends after this call. A few small samples then take the
-        reference backend, which finishes sooner than the kernels can start. It stores all votes.
+        `one_off` says that the process ends after this call. A few samples then take the
+        reference backend, which finishes sooner than the kernels can start.
         """
         seen, decoding = 0, self.decoding
         for names, x, originals in read_batches(decoding, inputs, batch_size or self.batch_size):
             seen += len(x)
             if one_off:
-                few = seen <= min(FEW_SAMPLES, FEW_VALUES // x[0].numel())
-                self.model.set_backend("reference" if few else "auto")
+                self._start_quickly(seen)
             answers = self.predict_batch(x, names)
             if answers.frames is not None:
                 frames = in_original_pixels(answers.frames, originals, decoding)
@@ -88,6 +88,13 @@ class Predictor:
             yield answers
         if not seen:
             raise CapsnetError("Expected at least one input to predict, got none.")
+
+    def _start_quickly(self, samples: int) -> None:
+        self.model.set_backend("reference" if samples <= FEW_SAMPLES else "auto")
+        # A routing algorithm's reference stores all votes, which take gigabytes on large inputs.
+        if samples * math.prod(self.model.config.input_shape) > FEW_VALUES:
+            for routing in (each for each in self.model.modules() if isinstance(each, Routing)):
+                routing.backend = "auto"
 
     def predict_dataset(
         self, dataset: Dataset, indices: Any, batch_size: int | None = None
