@@ -55,6 +55,7 @@ def flip_last_byte(path):
 
 @pytest.mark.parametrize("model", ["compact-capsnet", "capsnet", "cnn-deep"])
 def test_resuming_in_and_between_epochs_gives_the_same_file(train, stop_after, model):
+    handler = signal.getsignal(signal.SIGINT)
     whole = train("whole", model=model)
     stop_after(2, 5, 7, 10, model=model)
     resumed = train(model=model)
@@ -63,7 +64,7 @@ def test_resuming_in_and_between_epochs_gives_the_same_file(train, stop_after, m
         ours, theirs = ([row[name] for row in run.metrics["history"]] for run in (resumed, whole))
         assert ours == theirs
     assert not list(resumed.folder.glob("checkpoint*"))
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
 
 
 def test_a_crash_at_any_change_to_the_folder_resumes_to_the_same_file(train, monkeypatch, tmp_path):
