@@ -10,8 +10,8 @@ from capsnet.studies.records import Record
 
 RECORD = Record(
     title="Record: affine MNIST",
-    model="compact-capsnet:width=64:shift=8",
-    epochs=(8, 40, 300),
+    model="frame-capsnet:shift=8",
+    epochs=(8, 11, 100),
     metric=ACCURACY,
     target=0.988,
     published={"Sabour et al. 2017, on affNIST": 0.79, "InvarLayer, on affNIST": 0.9845},
