@@ -52,6 +52,6 @@ class Record:
             self.title,
             [*self.notes, "Choose between recipes by the validation figure, never by the test."],
             verdict=verdict,
-            facts={"Data": data.name, "Epochs": epochs},
+            facts={"Data": images.name, "Epochs": epochs},
             curves=curves(models),
         )
