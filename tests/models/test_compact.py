@@ -61,6 +61,30 @@ def test_the_pair_differs_only_in_its_head(shape):
     assert capsules.recipe(DataFacts(samples=700)) == cnn.recipe(DataFacts(samples=700))
 
 
+@pytest.mark.parametrize(
+    ("shape", "stages", "maps"),
+    [
+        ((3, 32, 32), None, (16, 8, 8)),
+        ((3, 32, 32), 3, (32, 4, 4)),
+        ((3, 224, 224), 2, (16, 7, 7)),
+        ((1, 4, 4), 5, (128, 1, 1)),
+        ((2, 100), 3, (32, 2)),
+        ((1, 8, 16, 16), 3, (32, 2, 2, 2)),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("name", PAIR)
+def test_each_stage_pools_and_doubles_the_channels(name, shape, stages, maps):
+    model = create_model(name, shape, 3, width=4, stages=stages)
+    assert model.stem(torch.randn(2, *shape)).shape == (2, *maps)
+
+
+@pytest.mark.parametrize(("shape", "stages"), [((1, 8, 8), 1), ((1, 8, 8), 10**9), ((30,), 2)])
+def test_stages_that_cannot_be_built_are_refused(shape, stages):
+    with pytest.raises(CapsnetError, match="stages"):
+        create_model("cnn", shape, 3, stages=stages)
+
+
 def test_recipes_follow_the_size_of_the_data():
     def recipe(shape, samples):
         return outline("cnn", shape).recipe(DataFacts(samples=samples))

@@ -100,7 +100,7 @@ def test_the_command_that_it_ends_with_trains_the_model(tmp_path, monkeypatch, c
     monkeypatch.chdir(tmp_path)
     x, y = vectors()
     np.savez("it's $my data.npz", x=x, y=y)
-    models = "cnn:width=4:learning_rate=1e-9,cnn:width=8:augment=false"
+    models = "cnn:width=4:learning_rate=1e-9,cnn:width=8:augment=false:weight_decay=2"
     flags = ["--models", models, "--epochs", "8", "--folds", "1", "--seeds", "1", "--seed", "3"]
     assert main(["compare", "it's $my data.npz", *flags, "--out", "both"]) == 0
     results, text = (
@@ -108,7 +108,7 @@ def test_the_command_that_it_ends_with_trains_the_model(tmp_path, monkeypatch, c
         capsys.readouterr().out,
     )
     assert " ".join(text.split()).startswith(results["verdict"])
-    assert results["ship"]["model"] == "cnn:width=8:augment=false"
+    assert results["ship"]["model"] == "cnn:width=8:augment=false:weight_decay=2"
     assert "trained once" in results["warnings"][0]
 
     assert main([*shlex.split(text.splitlines()[-1])[1:], "--out", "one"]) == 0

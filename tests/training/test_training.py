@@ -174,6 +174,7 @@ def test_regression_answers_in_the_targets_units(train, model):
         ({"epoch": 1}, "Did you mean 'epochs'"),
         ({"epochs": 0}, "epochs to be a whole number"),
         ({"learning_rate": float("nan")}, "learning rate above 0"),
+        ({"weight_decay": -0.1}, "weight decay from 0 up"),
         ({"seed": -1}, "seed from 0"),
         ({"batch_size": 1}, "at least 2 samples"),
         ({"device": "abacus"}, "no device 'abacus'"),
@@ -188,6 +189,12 @@ def test_bad_options_are_refused_before_anything_is_written(train, tmp_path, opt
     with pytest.raises(CapsnetError, match=message):
         train(**options)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(("given", "used"), [(None, 0.05), (0, 0), (0.2, 0.2)])
+def test_weight_decay_replaces_the_recipes_even_with_zero(bars, split, given, used):
+    options = TrainOptions(model="cnn", weight_decay=given)
+    assert make_plan(bars, split, options).recipe.weight_decay == used
 
 
 def test_overlapping_splits_are_refused(bars, split, tmp_path):

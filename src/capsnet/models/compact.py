@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from torch import Tensor, nn
 
+from capsnet.errors import CapsnetError
 from capsnet.models.backbone import Backbone
 from capsnet.models.model import Model, ModelConfig, Output
 from capsnet.models.readout import Readout
@@ -23,14 +24,23 @@ class StemModel(Model):
     head_rate = 1.0
     """The factor on the learning rate for the head, when it is on a backbone."""
 
-    def __init__(self, config: ModelConfig, width: int, backbone: str | None) -> None:
+    def __init__(
+        self, config: ModelConfig, width: int, stages: int | None, backbone: str | None
+    ) -> None:
         super().__init__(config)
         shape = config.input_shape
+        if stages is not None and (backbone is not None or len(shape) == 1):
+            raise CapsnetError(
+                "Only the built-in convolutional stem has stages. Leave the option out for a "
+                "backbone or for feature vectors."
+            )
         self.stem: Backbone | ConvStem | VectorStem
         if backbone is not None:
             self.stem = Backbone(backbone, shape)
+        elif len(shape) == 1:
+            self.stem = VectorStem(shape[0], width)
         else:
-            self.stem = VectorStem(shape[0], width) if len(shape) == 1 else ConvStem(shape, width)
+            self.stem = ConvStem(shape, width, stages)
 
     def initialise(self) -> None:
         if isinstance(self.stem, Backbone):
@@ -59,6 +69,7 @@ class CompactCapsNet(StemModel):
         config: ModelConfig,
         *,
         width: int = 32,
+        stages: int | None = None,
         backbone: str | None = None,
         primary_types: int = 8,
         primary_dim: int = 16,
@@ -67,7 +78,7 @@ class CompactCapsNet(StemModel):
         routing: str = "dynamic",
         iterations: int | None = None,
     ) -> None:
-        super().__init__(config, width, backbone)
+        super().__init__(config, width, stages, backbone)
         self.readout = Readout(config, class_dim)
         self.head = CapsuleHead(
             self.stem.channels,
@@ -103,9 +114,14 @@ class MatchedCNN(StemModel):
     head_rate = 4.0  # A backbone's features are small, and this head does not normalise them.
 
     def __init__(
-        self, config: ModelConfig, *, width: int = 32, backbone: str | None = None
+        self,
+        config: ModelConfig,
+        *,
+        width: int = 32,
+        stages: int | None = None,
+        backbone: str | None = None,
     ) -> None:
-        super().__init__(config, width, backbone)
+        super().__init__(config, width, stages, backbone)
         self.head = nn.Linear(self.stem.channels, config.num_classes)
 
     def forward(self, x: Tensor, y: Tensor | None = None) -> Output:

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from capsnet.errors import require_positive
+from capsnet.errors import CapsnetError, require_positive
 from capsnet.nn.normalisation import BatchNorm
 from capsnet.nn.steerable import OrientationNorm, SteerableConv2d
 
 Steps = tuple[int, ...]
+MOST_STAGES = 5
 LARGEST_GRID = 12
 """The longer side of the steerable stem's last feature map is at most this."""
 
@@ -36,13 +37,16 @@ class VectorStem(nn.Sequential):
 class ConvStem(nn.Module):
     """Normalised convolutions: [B, C, *spatial] to [B, channels, *grid].
 
-    Strided convolutions of `width` channels bring a large input down. Two or three stages follow,
-    each of which pools, doubles the channels and convolves twice.
+    Strided convolutions of `width` channels bring a large input down. Then each of `stages`
+    pools, doubles the channels and convolves twice. By default there are two, or three for large
+    images, and those on a small grid do not pool.
     """
 
-    def __init__(self, shape: Sequence[int], width: int) -> None:
+    def __init__(self, shape: Sequence[int], width: int, stages: int | None = None) -> None:
         super().__init__()
         require_positive(width=width)
+        if stages not in (None, *range(2, MOST_STAGES + 1)):
+            raise CapsnetError(f"Expected 2 to {MOST_STAGES} stages, got {stages!r}.")
         # Only two and three spatial axes have a channels-last layout, so a signal is one row.
         self.is_signal = len(shape) == 2
         grid = (1, shape[1]) if self.is_signal else tuple(shape[1:])
@@ -50,8 +54,8 @@ class ConvStem(nn.Module):
         # Either way, the last layer sees about the whole input.
         is_line = max(grid) == math.prod(grid)
         reach, factor, largest = (9, 4, 16) if is_line else (3, 2, 64)
-        steps = _plan_steps(grid, factor, largest)
-        stages = 3 if len(steps) > 3 and len(grid) == 2 and not is_line else 2
+        steps = _plan_steps(grid, factor, largest, fewest=stages or 0)
+        stages = stages or (3 if len(steps) > 3 and len(grid) == 2 and not is_line else 2)
         steps += [(1,) * len(grid)] * (stages - len(steps))
         kernel = tuple(reach if size > 1 else 1 for size in grid)
         entry = steps[:-stages] or [(1,) * len(grid)]
@@ -99,10 +103,10 @@ class SteerableStem(nn.Sequential):
         self.halvings, self.fields, self.orientations = halvings, fields[-1], orientations
 
 
-def _plan_steps(grid: tuple[int, ...], factor: int, largest: int) -> list[Steps]:
-    """How each axis shrinks, step by step, to `largest` positions. Long axes go first."""
-    steps = []
-    while math.prod(grid) > largest:
+def _plan_steps(grid: tuple[int, ...], factor: int, largest: int, fewest: int) -> list[Steps]:
+    """How each axis shrinks to `largest` positions, in `fewest` steps or more. Long ones first."""
+    steps: list[Steps] = []
+    while math.prod(grid) > (1 if len(steps) < fewest else largest):
         steps.append(tuple(factor if factor * size > max(grid) else 1 for size in grid))
         grid = tuple(math.ceil(size / step) for size, step in zip(grid, steps[-1], strict=True))
     return steps

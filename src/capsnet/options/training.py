@@ -28,6 +28,8 @@ class TrainOptions(DataOptions):
     """The most samples in one step."""
     learning_rate: float | None = None
     """The peak of the learning rate."""
+    weight_decay: float | None = None
+    """AdamW's decay of the weights, or 0 for none."""
     augment: bool = True
     """Change the training samples at random, in ways that keep their labels."""
     augmentation: dict[str, Any] = field(default_factory=dict)
@@ -59,6 +61,9 @@ class TrainOptions(DataOptions):
         rate = self.learning_rate
         if rate is not None and not (isinstance(rate, Real) and 0 < rate < math.inf):
             raise CapsnetError(f"Expected a learning rate above 0, such as 0.001, got {rate!r}.")
+        decay = self.weight_decay
+        if decay is not None and not (isinstance(decay, Real) and 0 <= decay < math.inf):
+            raise CapsnetError(f"Expected a weight decay from 0 up, such as 0.05, got {decay!r}.")
 
     def all_model_options(self) -> dict[str, Any]:
         flags = ("routing", "iterations", "backbone", "transform", "lighting", "levels")

@@ -16,7 +16,7 @@ MNIST_MODELS = "capsnet,frame-capsnet,cnn"
 FRAME_CONTROLS = ("frame-capsnet", "frame-capsnet:pooling=true", "cnn:rotate=180")
 DEFAULT_MODELS = "compact-capsnet,compact-capsnet:uniform,cnn"
 SHARED_OPTIONS = vars(CompareOptions()).keys() & vars(TrainOptions()).keys() - {"out"}
-RECIPE_OPTIONS = ("batch_size", "learning_rate", "augment")
+RECIPE_OPTIONS = ("batch_size", "learning_rate", "weight_decay", "augment")
 AUGMENTATIONS = tuple(vars(Augmentation()))
 NAMED_MODEL_OPTIONS = ("routing", "iterations", "backbone")
 

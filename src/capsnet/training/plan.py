@@ -100,11 +100,13 @@ def make_plan(dataset: Dataset, split: Split, options: TrainOptions, team: Team 
     if margin := dataset.decoding.margin:  # a shift by up to the margin is a random crop
         recipe = replace(recipe, augmentation=replace(recipe.augmentation, shift=margin))
     usual = recipe.augmentation if options.augment else Augmentation()
+    decay = recipe.weight_decay if options.weight_decay is None else options.weight_decay
     recipe = replace(
         recipe,
         epochs=int(options.epochs or recipe.epochs),
         batch_size=int(options.batch_size or recipe.batch_size),
         learning_rate=float(options.learning_rate or recipe.learning_rate),
+        weight_decay=float(decay),
         augmentation=usual.changed(options.augmentation, dataset.input_shape),
     )
     normalises = any(isinstance(module, _BatchNorm) for module in model.modules())
