@@ -19,6 +19,9 @@ NOTES = [
     f"Two digits of different classes are each shifted by up to {SHIFT} pixels on 36x36, summed "
     "and clipped. Training pairs are drawn anew at every step, and an epoch has one for each "
     "training digit. Each test digit is paired once, with another test digit.",
+    "The paper trains on a set of 60 million pairs, and the standard budget on a third of a "
+    "million. At that budget every model is still improving, so the errors compare the models with "
+    "each other, and not with the paper's.",
     "An answer is right if the two highest scores are the two labels.",
     "In training, the decoder draws one digit of each pair from that digit's capsule alone. Its "
     "error is measured on both digits, with their true labels, where white is 1. The control "
