@@ -79,6 +79,19 @@ def test_each_stage_pools_and_doubles_the_channels(name, shape, stages, maps):
     assert model.stem(torch.randn(2, *shape)).shape == (2, *maps)
 
 
+@pytest.mark.parametrize(
+    ("late", "sides"), [(False, [36, 18, 18, 9, 9, 5, 5]), (True, [36, 36, 18, 18, 9, 9, 5])]
+)
+@pytest.mark.parametrize("name", PAIR)
+def test_late_pooling_lets_each_stage_begin_on_the_finer_grid(name, late, sides):
+    model = create_model(name, (1, 36, 36), 3, width=4, stages=3, late_pooling=late)
+    x, seen = torch.randn(2, 1, 36, 36), []
+    for block in model.stem.blocks:
+        seen.append(x.shape[-1])
+        x = block(x)
+    assert seen == sides and x.shape == (2, 32, 5, 5)
+
+
 @pytest.mark.parametrize(("shape", "stages"), [((1, 8, 8), 1), ((1, 8, 8), 10**9), ((30,), 2)])
 def test_stages_that_cannot_be_built_are_refused(shape, stages):
     with pytest.raises(CapsnetError, match="stages"):

@@ -25,14 +25,19 @@ class StemModel(Model):
     """The factor on the learning rate for the head, when it is on a backbone."""
 
     def __init__(
-        self, config: ModelConfig, width: int, stages: int | None, backbone: str | None
+        self,
+        config: ModelConfig,
+        width: int,
+        stages: int | None,
+        late_pooling: bool,
+        backbone: str | None,
     ) -> None:
         super().__init__(config)
         shape = config.input_shape
-        if stages is not None and (backbone is not None or len(shape) == 1):
+        if (stages is not None or late_pooling) and (backbone is not None or len(shape) == 1):
             raise CapsnetError(
-                "Only the built-in convolutional stem has stages. Leave the option out for a "
-                "backbone or for feature vectors."
+                "Only the built-in convolutional stem takes stages and late_pooling. Leave them "
+                "out for a backbone or for feature vectors."
             )
         self.stem: Backbone | ConvStem | VectorStem
         if backbone is not None:
@@ -40,7 +45,7 @@ class StemModel(Model):
         elif len(shape) == 1:
             self.stem = VectorStem(shape[0], width)
         else:
-            self.stem = ConvStem(shape, width, stages)
+            self.stem = ConvStem(shape, width, stages, late_pooling)
 
     def initialise(self) -> None:
         if isinstance(self.stem, Backbone):
@@ -70,6 +75,7 @@ class CompactCapsNet(StemModel):
         *,
         width: int = 32,
         stages: int | None = None,
+        late_pooling: bool = False,
         backbone: str | None = None,
         primary_types: int = 8,
         primary_dim: int = 16,
@@ -78,7 +84,7 @@ class CompactCapsNet(StemModel):
         routing: str = "dynamic",
         iterations: int | None = None,
     ) -> None:
-        super().__init__(config, width, stages, backbone)
+        super().__init__(config, width, stages, late_pooling, backbone)
         self.readout = Readout(config, class_dim)
         self.head = CapsuleHead(
             self.stem.channels,
@@ -119,9 +125,10 @@ class MatchedCNN(StemModel):
         *,
         width: int = 32,
         stages: int | None = None,
+        late_pooling: bool = False,
         backbone: str | None = None,
     ) -> None:
-        super().__init__(config, width, stages, backbone)
+        super().__init__(config, width, stages, late_pooling, backbone)
         self.head = nn.Linear(self.stem.channels, config.num_classes)
 
     def forward(self, x: Tensor, y: Tensor | None = None) -> Output:

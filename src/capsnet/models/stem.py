@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import count, pairwise
 
 import torch
 from torch import Tensor, nn
@@ -39,10 +40,13 @@ class ConvStem(nn.Module):
 
     Strided convolutions of `width` channels bring a large input down. Then each of `stages`
     pools, doubles the channels and convolves twice. By default there are two, or three for large
-    images, and those on a small grid do not pool.
+    images, and those on a small grid do not pool. `late_pooling` moves each pooling between the
+    two convolutions.
     """
 
-    def __init__(self, shape: Sequence[int], width: int, stages: int | None = None) -> None:
+    def __init__(
+        self, shape: Sequence[int], width: int, stages: int | None, late_pooling: bool
+    ) -> None:
         super().__init__()
         require_positive(width=width)
         if stages not in (None, *range(2, MOST_STAGES + 1)):
@@ -60,17 +64,15 @@ class ConvStem(nn.Module):
         kernel = tuple(reach if size > 1 else 1 for size in grid)
         entry = steps[:-stages] or [(1,) * len(grid)]
 
-        blocks, channels = [], shape[0] + self.is_signal
-        for index, stride in enumerate(entry):
-            pool = steps[-stages] if index == len(entry) - 1 else None
-            blocks.append(_block(channels, width, kernel, stride=stride, pool=pool))
-            channels = width
-        for pool in [*steps[1 - stages :], None]:
-            blocks.append(_block(channels, 2 * channels, kernel))
-            channels *= 2
-            blocks.append(_block(channels, channels, kernel, pool=pool))
-        self.blocks = nn.Sequential(*blocks)
-        self.channels = channels
+        widths = [width] * len(entry) + [width * 2 ** (1 + half // 2) for half in range(2 * stages)]
+        strides = dict(enumerate(entry))
+        pools = dict(zip(count(len(entry) - 1 + late_pooling, 2), steps[-stages:]))
+        self.blocks = nn.Sequential()
+        for index, (inputs, outputs) in enumerate(pairwise([shape[0] + self.is_signal, *widths])):
+            self.blocks.append(
+                _block(inputs, outputs, kernel, strides.get(index), pools.get(index))
+            )
+        self.channels = widths[-1]
         self.to(memory_format=self.layout)  # type: ignore[call-overload]
 
     def forward(self, x: Tensor) -> Tensor:
@@ -113,7 +115,7 @@ def _plan_steps(grid: tuple[int, ...], factor: int, largest: int, fewest: int) -
 
 
 def _block(
-    inputs: int, outputs: int, kernel: Steps, stride: Steps | None = None, pool: Steps | None = None
+    inputs: int, outputs: int, kernel: Steps, stride: Steps | None, pool: Steps | None
 ) -> nn.Sequential:
     convolution, pooling = _LAYERS[len(kernel)]
     padding = tuple(size // 2 for size in kernel)
