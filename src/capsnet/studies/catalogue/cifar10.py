@@ -25,7 +25,7 @@ NOTES = [
 def run(lab: Lab) -> Results:
     data = lab.photos()
     data = replace(data, decoding=replace(data.decoding, margin=MARGIN))
-    epochs = lab.by_budget(3, 11, 300)
+    epochs = lab.by_budget(3, 8, 300)
     found, models = hold_contest(
         lab,
         data,
