@@ -1,4 +1,4 @@
-"""One recipe that is pushed as far as 90 minutes on two cores allow, against a target."""
+"""One recipe, which trains for at most 90 minutes on two cores, against a target."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
