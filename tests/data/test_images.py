@@ -58,8 +58,11 @@ def test_16_bit_colour_keeps_its_low_byte(tmp_path, rng):
 def test_16_bit_tiffs_that_pillow_misreads(tmp_path):
     Image.fromarray(np.zeros((6, 8), np.uint16)).save(tmp_path / "film.tif", tiffinfo={262: 0})
     assert (decoded(tmp_path / "film.tif") == 1).all()
-    Image.new("RGB", (8, 6)).save(planar := tmp_path / "planar.tif", tiffinfo={284: 2})
-    planar.write_bytes(planar.read_bytes().replace(b"\x08\x00" * 3, b"\x10\x00" * 3))
+    Image.new("RGB", (8, 6)).save(planar := tmp_path / "planar.tif", tiffinfo={284: 1})
+    # Pillow writes neither 16-bit colour nor planes, so the header is edited.
+    interleaved, planes = (struct.pack("<HHII", 284, 3, 1, layout) for layout in (1, 2))
+    deep = planar.read_bytes().replace(b"\x08\x00" * 3, b"\x10\x00" * 3)
+    planar.write_bytes(deep.replace(interleaved, planes))
     with pytest.raises(CapsnetError, match="separate planes"):
         decoded(planar)
 
