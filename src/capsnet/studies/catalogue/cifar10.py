@@ -19,6 +19,8 @@ NOTES = [
     "24x24: at random in training, centrally otherwise. Every model gets those crops, and "
     "left-right flips.",
     "compact-capsnet has the stem of cnn, so that pair differs only in its head.",
+    "Under the quick and standard budgets every model stops long before it converges. They "
+    "compare how fast the models learn, and not the best that each can reach.",
 ]
 
 
