@@ -7,7 +7,7 @@ from capsnet.studies.records import Record
 RECORD = Record(
     title="Record: CapsNet on MNIST",
     model="capsnet:shift=2",
-    epochs=(5, 80, 670),
+    epochs=(5, 42, 670),
     target=0.0035,
     published={"Sabour et al. 2017": 0.0025, "The best open reproduction": 0.0027},
 )
