@@ -8,7 +8,7 @@ from capsnet.studies.records import Record
 RECORD = Record(
     title="Record: MultiMNIST",
     model="compact-capsnet:stages=3:late_pooling=true:augment=false",
-    epochs=(12, 17, 1000),
+    epochs=(12, 40, 1000),
     target=0.05,
     published={"Sabour et al. 2017": 0.052},
     notes=("The pairs are made as in 'capsnet study overlap', with shifts of up to 4 pixels.",),
