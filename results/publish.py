@@ -17,7 +17,7 @@ from PIL import Image
 
 from capsnet.report import grids
 from capsnet.report.page import sweep_chart
-from capsnet.report.results import format_duration, score_tables
+from capsnet.report.results import format_duration, format_estimate, score_tables
 from capsnet.studies import list_studies
 
 HERE = Path(__file__).parent
@@ -93,6 +93,10 @@ def command(results):
     return f"capsnet study {settings['study']} --budget {settings['budget']}{first}{seeds}"
 
 
+def outcome(record):
+    return re.search(r" is (met|missed):", record["verdict"])[1]
+
+
 def chart_file(results, sweep):
     return "{study}-{budget}-".format(**results["settings"]) + f"{sweep['metric']}.svg"
 
@@ -106,7 +110,7 @@ def pages():
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    helpers = (table, command, chart_file, score_tables, format_duration)
+    helpers = (table, command, outcome, chart_file, score_tables, format_duration, format_estimate)
     best = best_results()
     page = environment.get_template("results.md.jinja").make_module(
         {helper.__name__: helper for helper in helpers}

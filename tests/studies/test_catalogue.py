@@ -106,7 +106,7 @@ def test_more_seeds_reuse_the_finished_runs_and_add_up_the_time(run_study, monke
     monkeypatch.setattr(runs, "run_loop", counting)
     command = ["study", "record-capsnet", "--budget", "quick", "--device", "cpu", "--seeds", "2"]
     assert main([*command, "--out", str(studied.folder)]) == 0
-    assert "The target of 0.35% is missed" in capsys.readouterr().out
+    assert "The target of 0.35% is not judged" in capsys.readouterr().out
     results = json.loads((studied.folder / "results.json").read_text())
     after = json.loads((studied.folder / "study.json").read_text())["training"]["cpu_seconds"]
     assert trained == [1] and results["seeds"] == [0, 1]

@@ -262,3 +262,9 @@ def test_the_first_models_recipe_sets_the_epochs(tmp_path, monkeypatch):
         epochs.append(set(stopped.value.args[0]))
     assert len(epochs[0]) == len(epochs[1]) == 1
     assert epochs[0] != epochs[1]
+
+
+def test_a_variant_is_described_by_all_its_changes():
+    options = CompareOptions(models="cnn:width=8:shift=1:weight-decay=0.2")
+    (entrant,) = choose_entrants("photos", options)
+    assert entrant.description == "cnn with width=8, shift=1, weight_decay=0.2"

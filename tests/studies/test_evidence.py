@@ -13,6 +13,7 @@ from capsnet.studies.conditions import affine, swap_quadrants
 from capsnet.studies.evidence import ACCURACY, ERROR, Evidence
 from capsnet.studies.lab import Lab
 from capsnet.studies.pose_maps import predict_change
+from capsnet.studies.records import Record
 from capsnet.studies.sample_terms import auc_terms, ratio_terms
 
 
@@ -42,6 +43,28 @@ def test_the_verdict_follows_the_measurement(metric, mistakes, outcome, words):
     assert found.claims[0]["outcome"] == outcome
     assert words in verdict and "aside" not in verdict
     assert ("against 10.00%" if metric is ERROR else "against 90.00%") in verdict
+
+
+@pytest.mark.parametrize("seeds", [1, 2])
+def test_the_notes_speak_only_of_seeds_and_claims_that_exist(seeds):
+    found = Evidence()
+    found.measure(ERROR, {name: [np.arange(100) < 9] * seeds for name in ("ours", "theirs")})
+    notes = " ".join(found.results("Title", [])["notes"])
+    assert ("spread between seeds" in notes) == (seeds > 1) and "claims" not in notes
+    found.claim("ours wins", "ours", "theirs", ERROR)
+    assert "claims were fixed" in " ".join(found.results("Title", [])["notes"])
+
+
+@pytest.mark.parametrize(
+    ("metric", "outcomes"), [(ERROR, ("missed", "met")), (ACCURACY, ("met", "missed"))]
+)
+def test_a_record_is_judged_against_its_target(tmp_path, noise, metric, outcomes):
+    for target, outcome in zip((0.01, 0.99), outcomes, strict=True):
+        lab = Lab(StudyOptions(device="cpu", quiet=True), tmp_path)
+        record = Record(
+            title="", model="cnn", epochs=(1, 1, 1), metric=metric, target=target, published={}
+        )
+        assert f" is {outcome}: " in record.attempt(lab, lab.load(noise))["verdict"]
 
 
 def test_an_error_has_the_mirrored_interval_of_its_accuracy_even_at_zero():

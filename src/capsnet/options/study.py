@@ -15,7 +15,7 @@ class StudyOptions:
     """How much to spend on a study, and where to put it."""
 
     budget: Budget = "standard"
-    """quick takes a few minutes on two cores, standard about 40, and paper wants a GPU."""
+    """On two cores quick takes a few minutes, and standard 40 (a record, 90). paper wants a GPU."""
     out: Path | None = None
     """The folder for report.html and results.json. By default runs/study-NAME-BUDGET."""
     seed: int = 0

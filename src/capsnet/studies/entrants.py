@@ -34,7 +34,9 @@ class Entrant:
 
     @property
     def description(self) -> str:
-        if changes := self.options.all_model_options() | self.options.augmentation:
+        spelt = self.name.replace("-", "_")
+        recipe = {key: getattr(self.options, key) for key in RECIPE_OPTIONS if f":{key}=" in spelt}
+        if changes := self.options.all_model_options() | self.options.augmentation | recipe:
             listed = ", ".join(f"{name}={value}" for name, value in changes.items())
             return f"{self.options.model} with {listed}"
         return list_models()[self.options.model].rstrip(".")

@@ -17,11 +17,10 @@ ONE_RUN = (
     "Each model was trained once. The intervals assume that runs differ by "
     f"{ASSUMED_RUN_SPREAD:.0%} of a model's error, and leave out any more. --seeds 3 measures it."
 )
-INTERVALS = (
-    f"Intervals come from {RESAMPLES:,} resamples of the test samples, the same for every model, "
-    "and include the spread between seeds. The claims were fixed before training, and each is "
-    "judged by its own paired 95% interval."
+RESAMPLED = (
+    f"Intervals come from {RESAMPLES:,} resamples of the test samples, the same for every model"
 )
+CLAIMS = "The claims were fixed before training, and each is judged by its own paired 95% interval."
 CAPTIONS = {
     "rows": "Means over the seeds, with 95% intervals.",
     "published": "Ours is the nearest figure of this study, on its own data and budget.",
@@ -124,12 +123,13 @@ class Evidence:
 
     def results(self, title: str, notes: list[str], **more: Any) -> Results:
         once = max(len(row["by_seed"]) for row in self.rows) == 1
+        intervals = RESAMPLED + ("." if once else ", and include the spread between seeds.")
         return {
             **{name: value for name, value in vars(self).items() if not name.startswith("_")},
             "title": title,
             "verdict": " ".join(self._judge(each) for each in self.claims if each["headline"]),
             "warnings": [ONE_RUN] * once + self.warnings,
-            "notes": [*notes, INTERVALS],
+            "notes": [*notes, intervals, *[CLAIMS] * bool(self.claims)],
             "captions": CAPTIONS,
             **more,
         }

@@ -43,9 +43,12 @@ class Record:
             found.cite(what, value, self.model, self.metric)
         row, metric = found.rows[-1], self.metric.describe()
         lead = round(row["value"] - self.target, 9) * (1 if self.metric.higher_is_better else -1)
+        outcome = "met" if lead >= 0 else "missed"
+        if lab.options.budget == "quick":
+            outcome = "not judged on the quick budget's smaller data"
         verdict = (
             f"The target of {format_value(self.target, metric)} is "
-            f"{'met' if lead >= 0 else 'missed'}: test {metric['in_words']} is "
+            f"{outcome}: test {metric['in_words']} is "
             f"{format_value(row['value'], metric)} (interval {format_range(row, metric)})."
         )
         return found.results(

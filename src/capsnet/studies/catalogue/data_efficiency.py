@@ -9,17 +9,19 @@ from capsnet.studies.trained import right
 
 CAPSULES = ("capsnet", "compact-capsnet", "frame-capsnet")
 CNNS = {"cnn": "a tuned CNN", "cnn-small": "a small CNN"}
+TESTED = 3000
 NOTES = [
     "No paper on capsules gives a figure for this claim. cnn-small is the baseline that published "
     "comparisons used.",
     "Each seed draws its own training digits, equally many of each class, and all models get the "
     "same ones. A larger draw holds every smaller one. Another tenth validates.",
     "Each model follows its own recipe for that many samples, and so has its own epochs.",
+    f"The standard budget tests on {TESTED:,} of MNIST's test digits.",
 ]
 
 
 def run(lab: Lab) -> Results:
-    data = lab.digits(test=3000)
+    data = lab.digits(test=TESTED)
     sizes = (100, 300, 1000, 3000, 10_000, 30_000)[: lab.by_budget(3, 4, 6)]
     effort, seeds = lab.by_budget(0.3, 1, 3), lab.by_budget(1, 3, 5)
     names = [*CAPSULES, *CNNS]
@@ -56,7 +58,7 @@ def run(lab: Lab) -> Results:
     return found.results(
         "Accuracy against the number of training examples",
         NOTES,
-        facts={"Data": data.name, "Epochs": f"{effort:g} times each recipe's"},
+        facts={"Data": data.name, "Epochs": f"{effort:.0%} of each recipe's"},
         sweeps=[sweep],
         sweeps_title="By the amount of data",
     )

@@ -23,6 +23,7 @@ CHANGES: dict[str, tuple[str, Change]] = {
 }
 PREDICTED = Metric("predicted", "Share predicted", decimals=1, fraction=False)
 SIZE = Metric("change_size", "Size of the change", None, False, 3, fraction=False)
+TESTED = 1000
 NOTES = [
     "The papers show this in pictures, and give no figure for it.",
     "A capsule model is represented by the pose of the true class's capsule, and cnn by its 128 "
@@ -33,11 +34,12 @@ NOTES = [
     "The size of the change is its squared length over that of the difference between two images "
     "of a class. Near 0 the representation is invariant, and there is little to predict.",
     "No model trains on turned, scaled or darkened images.",
+    f"The standard budget tests on {TESTED:,} of MNIST's test digits.",
 ]
 
 
 def run(lab: Lab) -> Results:
-    data = lab.digits(train=15_000, val=1000, test=1000)
+    data = lab.digits(train=15_000, val=1000, test=TESTED)
     epochs = lab.by_budget(3, 3, 30)
     models = lab.declare(
         data,

@@ -30,7 +30,7 @@ NOTES = [
 def run(lab: Lab) -> Results:
     data = lab.digits()
     epochs = lab.by_budget(5, 4, 670)
-    found, models = hold_contest(lab, data, epochs=epochs, seeds=lab.by_budget(1, 3, 3))
+    found, models = hold_contest(lab, data, epochs=epochs, seeds=lab.by_budget(1, 2, 3))
     pictures = _mend(found, models["capsnet"], data)
     found.claim("the decoder mends broken strokes", "capsnet", BROKEN, GAP_ERROR, "broken")
     text = "the decoder mends them better than a class's mean digit would"

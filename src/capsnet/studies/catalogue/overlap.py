@@ -26,8 +26,8 @@ NOTES = [
     "In training, the decoder draws one digit of each pair from that digit's capsule alone. Its "
     "error is measured on both digits, with their true labels, where white is 1. The control "
     "gives half of the image to each.",
-    f"The paper's baseline, {PAPERS_CNN}, runs only under --budget paper. cnn-2018 has the same "
-    "layers, but narrower.",
+    f"The paper's baseline, {PAPERS_CNN}, runs only under --budget paper. cnn-2018 stands in for "
+    "it, with a smaller first kernel and far fewer channels.",
 ]
 
 

@@ -21,6 +21,7 @@ from capsnet.studies.trained import Models, Trained, right
 CAPSULES = ("capsnet", "compact-capsnet", "frame-capsnet")
 DIGIT_BOX = 20
 LEARNED = 0.95
+TESTED = 2000
 WHOLE = Metric("whole_accepted", "Whole faces accepted")
 SCRAMBLED = Metric("scrambled_accepted", "Scrambled faces accepted", False)
 TOLD_APART = Metric("told_apart", "Twins told apart")
@@ -34,12 +35,13 @@ NOTES = [
     "diagonally. Each run is judged by its top score or by its top probability, whichever tells "
     "cut-up validation digits from whole ones better. An AUC of 0.5 is chance.",
     "cnn pools over all positions. cnn-small ends in a dense layer, which sees where things are.",
+    f"The standard budget tests on {TESTED:,} of MNIST's test digits.",
 ]
 
 
 def run(lab: Lab) -> Results:
     faces = lab.load(generate_faces(lab.by_budget(4000, 8000, 50_000)))
-    digits = lab.digits(train=15_000, val=1000, test=2000)
+    digits = lab.digits(train=15_000, val=1000, test=TESTED)
     declare = partial(
         lab.declare,
         names=[*CAPSULES, "cnn-small", "cnn"],

@@ -17,6 +17,7 @@ from capsnet.studies.lab import Lab
 
 BASELINE, FRAMES, SIDE = "cnn-2018", "frame-capsnet", 32
 SHARPNESS = 0.03125
+TESTED = 4000
 PUBLISHED = {"azimuth": (0.135, 0.200), "elevation": (0.123, 0.178)}
 NOTES = [
     "As in the paper, training sees azimuths from 300 to 40 degrees, or the three lowest "
@@ -27,6 +28,7 @@ NOTES = [
     equal_footing.NOTE,
     f"EM routing has a sharpness of {SHARPNESS}, which did best on the validation split of solids "
     "with all its viewpoints. Intervals resample whole objects.",
+    f"The standard budget tests on at most {TESTED:,} images of a set.",
 ]
 
 
@@ -87,7 +89,7 @@ def run(lab: Lab) -> Results:
 
 def _tasks(lab: Lab) -> Iterator[tuple[Dataset, Angle]]:
     """Sets whose training and validation splits hold only the familiar part of an angle."""
-    most = lab.by_budget({"val": 300, "test": 1500}, {"val": 1000, "test": 4000}, {})
+    most = lab.by_budget({"val": 300, "test": 1500}, {"val": 1000, "test": TESTED}, {})
     for name in ["solids", *["smallnorb"] * has_smallnorb()]:
         whole = load_dataset(name)
         split = lab.split(whole)
