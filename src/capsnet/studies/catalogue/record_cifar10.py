@@ -6,8 +6,8 @@ from capsnet.studies.records import Record
 
 RECORD = Record(
     title="Record: CIFAR-10",
-    model="compact-capsnet:width=48:stages=3:shift=4:erase=8:weight_decay=0.15",
-    epochs=(4, 40, 400),
+    model="compact-capsnet:width=48:stages=3:shift=4:erase=12:weight_decay=0.1",
+    epochs=(4, 76, 400),
     target=0.08,
     published={"Sabour et al. 2017, with 7 models": 0.106, "Tsai et al. 2020, on a ResNet": 0.0515},
 )
