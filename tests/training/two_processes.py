@@ -16,7 +16,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import capsnet
 from capsnet.cli import main
-from capsnet.training import loop, plan, state
+from capsnet.training import loop, precision, state
 from capsnet.training.tasks import LabelledTask
 
 SMALL = {
@@ -43,7 +43,7 @@ def observed_run(model, out):
     with (
         register_optimizer_step_pre_hook(keep),
         patch.object(LabelledTask, "batch", note),
-        patch.object(plan, "has_bfloat16", lambda _: False),
+        patch.object(precision, "has_bfloat16", lambda _: False),
     ):
         options = {"epochs": 1, "batch_size": 8, "device": "cpu", "model_options": SMALL[model]}
         run = capsnet.train("bars.npz", model=model, out=out, **options)

@@ -38,7 +38,7 @@ class Recipe:
     """Map the training split to 0..1, or to mean 0 and variance 1 in each channel."""
     augmentation: Augmentation = field(default_factory=Augmentation)
     bfloat16: bool = False
-    """Train under autocast, on hardware that has bfloat16."""
+    """Train under autocast, where the hardware has bfloat16 and the data fits its 8 bits."""
 
 
 def standard_recipe(shape: tuple[int, ...], task: TaskName, data: DataFacts) -> Recipe:

@@ -13,11 +13,12 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from capsnet.data import Dataset, Split
 from capsnet.data.augment import Augmentation
 from capsnet.errors import CapsnetError
-from capsnet.inference.devices import choose_device, has_bfloat16
-from capsnet.models import DataFacts, Model, ModelConfig, Recipe, configure, model_options, outline
+from capsnet.inference.devices import choose_device
+from capsnet.models import DataFacts, ModelConfig, Recipe, configure, model_options, outline
 from capsnet.models.transforming_autoencoder import TransformingAutoencoder
 from capsnet.options.training import TrainOptions
 from capsnet.training.pairs import require_pairs
+from capsnet.training.precision import uses_bfloat16
 from capsnet.training.team import ALONE, Team
 
 
@@ -124,7 +125,7 @@ def make_plan(dataset: Dataset, split: Split, options: TrainOptions, team: Team 
         seed=int(options.seed),
         device=device,
         parameters=sum(parameter.numel() for parameter in model.parameters()),
-        bfloat16=_uses_bfloat16(model, recipe, device),
+        bfloat16=uses_bfloat16(model, recipe, device, dataset.x, split.train),
         team=team,
     )
     smallest, each = len(split.train) // plan.steps_per_epoch, 1 + normalises
@@ -135,14 +136,6 @@ def make_plan(dataset: Dataset, split: Split, options: TrainOptions, team: Team 
             "fewer processes."
         )
     return plan
-
-
-def _uses_bfloat16(model: Model, recipe: Recipe, device: torch.device) -> bool:
-    # On the CPU, PyTorch 2.13's bfloat16 Conv3d gets wrong weight gradients at a depth of 2.
-    if device.type == "cpu" and len(model.config.input_shape) == 4:
-        return False
-    wanted = recipe.bfloat16 or (device.type == "cuda" and model.bfloat16_on_gpu)
-    return wanted and has_bfloat16(device)
 
 
 def default_recipe(dataset: Dataset, split: Split, options: TrainOptions) -> Recipe:
