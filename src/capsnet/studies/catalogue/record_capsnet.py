@@ -6,8 +6,8 @@ from capsnet.studies.records import Record
 
 RECORD = Record(
     title="Record: CapsNet on MNIST",
-    model="capsnet:shift=2",
-    epochs=(5, 42, 670),
+    model="capsnet:shift=2:weight_decay=0.1",
+    epochs=(5, 58, 670),
     target=0.0035,
     published={"Sabour et al. 2017": 0.0025, "The best open reproduction": 0.0027},
 )
